@@ -1,0 +1,1 @@
+"""Make language models write well."""

@@ -1,0 +1,55 @@
+"""The results that every part of penwright hands back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+RESULT_FORMAT = 1
+"""The version of the JSON that `Generation.to_json` writes."""
+
+Message: TypeAlias = Mapping[str, Any]
+Prompt: TypeAlias = str | Sequence[int] | Sequence[Message]
+StopReason: TypeAlias = Literal["end", "length", "stop"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation:
+    """One text that a model wrote."""
+
+    prompt: Prompt
+    text: str
+    """The continuation alone, without the end token or a stop string."""
+    tokens: list[int]
+    """The generated ids, with the end token if there was one."""
+    stop_reason: StopReason
+    settings: dict[str, Any] = field(repr=False)
+    """Everything that decided the result, with defaults and `auto` resolved."""
+    logprobs: list[float] | None = None
+    """The model's own log-probability of each token, before any filter or temperature."""
+    score: float | None = None
+    """What a search that ranks its results ranked this one by."""
+    id: str | int | None = None
+    references: Sequence[str] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        """The row that `--json` and `--output` write."""
+        optional = {"logprobs": self.logprobs, "score": self.score, "references": list(self.references) or None}
+        return {
+            "format": RESULT_FORMAT,
+            "id": self.id,
+            "prompt": self.prompt,
+            "text": self.text,
+            "tokens": self.tokens,
+            "stop_reason": self.stop_reason,
+            "settings": self.settings,
+        } | {name: value for name, value in optional.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Score:
+    """A metric's value, its 95% confidence interval, and the settings that it was measured under."""
+
+    value: float
+    low: float
+    high: float
+    signature: str
