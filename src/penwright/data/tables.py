@@ -1,0 +1,105 @@
+"""CSV, TSV and Parquet."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from penwright.data.json_files import parse_json
+from penwright.data.lines import MAX_LINE_LENGTH, Lines, line_place
+from penwright.data.record import REFERENCE_FIELDS, Record, fold, quoted
+from penwright.errors import InputError, MissingExtraError
+
+HEADER_WITHIN_LINES = 20
+
+_LIST_COLUMNS = ("messages", "references")
+_LIST_START = re.compile(r"""\[\s*(["'{]|\]$)""")
+# A cell that opens with a quote: one quoted as a spreadsheet would, or else (captured) a text that starts with speech.
+_TSV_QUOTES = re.compile(r'(?<![^\t])(?:"(?:[^"]|"")*+(?:"(?=\t|$)|$)|("[^\t\n]*))')
+
+
+class _Header(NamedTuple):
+    line: int
+    names: list[str]
+    delimiter: str
+    spaced: bool
+    """Whether a space follows each delimiter. Otherwise a text's leading space is part of it."""
+
+
+def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter: str) -> Iterator[Record]:
+    """The rows under the header that names one of the `wanted` columns."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+    top = list(islice(lines, HEADER_WITHIN_LINES))
+    header = _find_header(path, top, wanted, delimiter)
+    last_named = max(column for column, name in enumerate(header.names) if name)
+    for number, cells in _split_rows(path, chain(top[header.line :], lines), header):
+        stripped = [cell.strip() for cell in cells]
+        is_empty_text = cells == [""] and len(header.names) == 1
+        is_header_again = last_named > 0 and stripped == header.names
+        if is_header_again or not (any(stripped) or is_empty_text):
+            continue
+        if len(cells) != len(header.names) or any(stripped[last_named + 1 :]):
+            columns = last_named + 1 if len(cells) == len(header.names) else len(header.names)
+            raise InputError(
+                f"{line_place(path, number)}: {len(cells)} cell(s) under a header of {columns}. "
+                f"Put double quotes round any text that holds {header.delimiter!r} or a line break."
+            )
+        fields = {name: _value(name, cell, path, number) for name, cell in zip(header.names, cells, strict=True)}
+        fields.pop("", None)
+        yield Record(line_place(path, number), number, fields)
+
+
+def _find_header(path: str | Path, top: list[tuple[int, str]], wanted: Sequence[str], usual: str) -> _Header:
+    """The line and delimiter that give the most familiar column names; the first of equals."""
+    needed = set(map(fold, wanted))
+    familiar = needed | {"id", *REFERENCE_FIELDS}
+    candidates = []
+    for number, line in top:
+        for delimiter in dict.fromkeys(usual + ",;\t|"):
+            names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+            candidates.append(_Header(number, names, delimiter, spaced=f"{delimiter} " in line))
+    if not (headers := [header for header in candidates if needed.intersection(map(fold, header.names))]):
+        seen = next((line.strip() for _, line in top if line.strip()), "")
+        raise InputError(
+            f"{path}: no column {quoted(wanted, ' or ')} in the first {HEADER_WITHIN_LINES} lines, which begin "
+            f"{seen[:200]!r}. Add a header, or choose a column with --field."
+        )
+    header = max(headers, key=lambda header: len(familiar.intersection(map(fold, header.names))))
+    if repeated := [name for name in header.names if fold(name) in familiar and header.names.count(name) > 1]:
+        raise InputError(f"{line_place(path, header.line)}: two columns are named '{repeated[0]}'. Rename one.")
+    return header
+
+
+def _split_rows(path: str | Path, lines: Lines, header: _Header) -> Iterator[tuple[int, list[str]]]:
+    continuation = (line for _, line in lines)
+    for number, line in lines:
+        if header.delimiter == "\t":  # Most programs write TSV with no quoting at all.
+            line = _TSV_QUOTES.sub(lambda cell: '"' + cell[1].replace('"', '""') + '"' if cell[1] else cell[0], line)
+        row = chain([line], continuation)
+        try:
+            yield number, next(csv.reader(row, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True))
+        except csv.Error as error:
+            raise InputError(
+                f"{line_place(path, number)}: a quoted text does not end where its cell does ({error}). "
+                'Put double quotes round the whole text, and write each quote inside it as "".'
+            ) from error
+
+
+def _value(name: str, cell: str, path: str | Path, number: int) -> Any:
+    return parse_json(cell, path, number) if fold(name) in _LIST_COLUMNS and _LIST_START.match(cell) else cell
+
+
+def read_parquet(path: str | Path) -> Iterator[Record]:
+    try:
+        import pyarrow.parquet
+    except ImportError as error:
+        raise MissingExtraError("Reading Parquet", "parquet") from error
+    try:
+        with Path(path).open("rb") as file:
+            batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=1024)
+            for number, fields in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+                yield Record(f"{path}, row {number}", number, fields)
+    except (OSError, UnicodeError, pyarrow.ArrowException) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {error}") from error
