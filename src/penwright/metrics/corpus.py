@@ -1,0 +1,51 @@
+"""One system's texts, and the work that its metrics share."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import count
+from typing import Any, TypeAlias, TypeVar, TypeVarTuple, cast
+
+from penwright.metrics.splitters import Splitter
+from penwright.records import Prompt
+
+Tokens: TypeAlias = Sequence[int]
+Split: TypeAlias = Callable[[str], list[str]]
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Every sequence has one entry per example, which is empty or None where the example lacks it."""
+
+    outputs: Sequence[str]
+    references: Sequence[Sequence[str]]
+    sources: Sequence[Prompt | None]
+    splitter: Splitter
+    _results: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    def shared(self, work: Callable[["Corpus", *Arguments], Result], *arguments: *Arguments) -> Result:
+        """`work(corpus, *arguments)`, done once however many metrics ask for it. The arguments must be hashable."""
+        if (work, arguments) not in self._results:
+            self._results[work, arguments] = work(self, *arguments)
+        return cast(Result, self._results[work, arguments])
+
+    def output_tokens(self, split: Split) -> list[Tokens]:
+        return list(map(self.shared(_encoder, split), self.outputs))
+
+    def reference_tokens(self, split: Split) -> list[list[Tokens]]:
+        encode = self.shared(_encoder, split)
+        return [list(map(encode, references)) for references in self.references]
+
+
+def _encoder(_: Corpus, split: Split) -> Callable[[str], Tokens]:
+    """Splits each text once, and keeps four bytes for each token."""
+    vocabulary: defaultdict[str, int] = defaultdict(count().__next__)
+    return cache(lambda text: array("I", [*map(vocabulary.__getitem__, split(text))]))

@@ -1,0 +1,100 @@
+"""Scoring one system, comparing several, and scoring hypotheses against one another."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from penwright.errors import OptionError
+from penwright.metrics.alignment import Outputs, References, Sources, align
+from penwright.metrics.estimates import Difference, Estimate, Floats
+from penwright.metrics.metric import Metric, SummedMetric, UndefinedScoreError
+from penwright.metrics.registry import parse_metric
+from penwright.records import Score
+
+Metrics: TypeAlias = str | Metric | Iterable[str | Metric] | None
+
+DEFAULT_METRICS = ("rep-2", "rep-3", "rep-4", "diversity", "length")
+DEFAULT_REFERENCE_METRICS = ("bleu", "chrf", "rouge-l")
+
+
+def evaluate(
+    outputs: Outputs,
+    metrics: Metrics = None,
+    *,
+    references: References | None = None,
+    sources: Sources | None = None,
+    splitter: str = "auto",
+) -> dict[str, Score]:
+    """Score texts or generations. The result is keyed by each metric's spec, as it was given.
+
+    `references` holds a text or a list of texts for each output. It and `sources` replace those that generations
+    carry. Without `metrics`, the model-free defaults that the texts allow are used.
+    """
+    [estimates] = measure([outputs], metrics, references=references, sources=sources, splitter=splitter)
+    return {name: estimate.score for name, estimate in estimates.items()}
+
+
+def paired_test(
+    first: Outputs,
+    second: Outputs,
+    metrics: Metrics = None,
+    *,
+    references: References | None = None,
+    sources: Sources | None = None,
+    splitter: str = "auto",
+) -> dict[str, Difference]:
+    """By how much `first` outscores `second` on the same examples, and whether chance would explain it."""
+    ours, theirs = measure([first, second], metrics, references=references, sources=sources, splitter=splitter)
+    return {name: estimate.versus(theirs[name]) for name, estimate in ours.items() if name in theirs}
+
+
+def measure(
+    systems: Sequence[Outputs],
+    metrics: Metrics = None,
+    *,
+    references: References | None = None,
+    sources: Sources | None = None,
+    splitter: str = "auto",
+    skip_undefined: bool = False,
+) -> list[dict[str, Estimate]]:
+    """Measure several systems alike. An estimate has a `score`, and `versus` tests it without measuring again.
+
+    A metric that has no value for a system is an error, unless it is a default or `skip_undefined` is set:
+    then it is left out of that system's estimates, with a warning.
+    """
+    corpora = align(systems, references, sources, splitter)
+    if metrics is None:
+        have_references = all(all(corpus.references) for corpus in corpora)
+        metrics, skip_undefined = DEFAULT_METRICS + (DEFAULT_REFERENCE_METRICS if have_references else ()), True
+    specs = [metrics] if isinstance(metrics, str | Metric) else metrics
+    chosen = {spec if isinstance(spec, str) else spec.spec: parse_metric(spec) for spec in specs}
+    for metric in chosen.values():
+        for corpus in corpora:
+            metric.check(corpus)
+
+    results = []
+    while corpora:
+        corpus, estimates = corpora.pop(0), {}  # Popped, so that one system's shared work is held at a time.
+        for name, metric in chosen.items():
+            try:
+                estimates[name] = metric.estimate(corpus)
+            except UndefinedScoreError as error:
+                if not skip_undefined:
+                    raise
+                warnings.warn(str(error), stacklevel=2)
+        results.append(estimates)
+    return results
+
+
+def pairwise_utility(spec: str | Metric) -> Callable[[Sequence[str]], Floats]:
+    """For minimum Bayes risk decoding: a function whose [i, j] scores hypothesis i with hypothesis j as reference."""
+    metric = parse_metric(spec)
+    if not (isinstance(metric, SummedMetric) and metric.needs_references):
+        raise OptionError(f"{metric.name} does not score one text against another. Use a utility such as chrf.")
+
+    def utility(hypotheses: Sequence[str]) -> Floats:
+        [corpus] = align([hypotheses], None, None, "auto")
+        return metric.pairwise(corpus)
+
+    utility.__name__ = spec if isinstance(spec, str) else metric.spec
+    return utility
