@@ -1,1 +1,55 @@
-"""Make language models write well."""
+"""Make language models write well.
+
+Names are imported on first use, so that `penwright --help` and the model-free metrics never wait for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from penwright.decoding.filters import History as History
+    from penwright.decoding.strategies import Auto as Auto
+    from penwright.decoding.strategies import Beam as Beam
+    from penwright.decoding.strategies import Calibrated as Calibrated
+    from penwright.decoding.strategies import Contrastive as Contrastive
+    from penwright.decoding.strategies import Diverse as Diverse
+    from penwright.decoding.strategies import Greedy as Greedy
+    from penwright.decoding.strategies import Sample as Sample
+    from penwright.decoding.strategy import Strategy as Strategy
+    from penwright.decoding.strategy import parse_strategy as parse_strategy
+    from penwright.decoding.strategy import register as register
+    from penwright.decoding.tree import Hypothesis as Hypothesis
+    from penwright.decoding.tree import Tree as Tree
+    from penwright.errors import InputError as InputError
+    from penwright.errors import ModelError as ModelError
+    from penwright.errors import OptionError as OptionError
+    from penwright.errors import PenwrightError as PenwrightError
+    from penwright.loading import load as load
+    from penwright.model import Model as Model
+    from penwright.records import Generation as Generation
+    from penwright.records import Score as Score
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "decoding.filters": "History",
+    "decoding.strategies": "Auto Beam Calibrated Contrastive Diverse Greedy Sample",
+    "decoding.strategy": "Strategy parse_strategy register",
+    "decoding.tree": "Hypothesis Tree",
+    "errors": "InputError ModelError OptionError PenwrightError",
+    "loading": "load",
+    "model": "Model",
+    "records": "Generation Score",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'penwright' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"penwright.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

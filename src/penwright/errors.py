@@ -13,6 +13,14 @@ class InputError(PenwrightError, ValueError):
     """A prompt, text or file cannot be used."""
 
 
+class PromptError(InputError):
+    """One prompt of a call cannot be used. `index` counts from 0."""
+
+    def __init__(self, reason: str, index: int = 0, total: int = 1) -> None:
+        super().__init__(reason if total == 1 else f"Prompt {index + 1} of {total}: {reason}")
+        self.reason, self.index = reason, index
+
+
 class ModelError(PenwrightError):
     """A model cannot be found, opened or run as asked."""
 

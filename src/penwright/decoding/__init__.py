@@ -1,0 +1,3 @@
+"""Decoding strategies, and the machinery that runs many searches in shared forward passes."""
+
+from penwright.decoding import strategies as strategies

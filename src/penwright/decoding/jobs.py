@@ -1,0 +1,131 @@
+"""From checked prompts to results: splits jobs into searches, runs them, and puts their results back in order."""
+
+import hashlib
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from penwright.decoding import scheduler
+from penwright.decoding.prompts import Encoded
+from penwright.decoding.scheduler import Task
+from penwright.decoding.strategy import Strategy
+from penwright.decoding.tree import Host, Rules, Tree
+from penwright.records import Generation, Prompt
+
+BATCH_ROWS = 128
+BATCH_SLOTS = 16_384
+"""A default batch is full at this many hypotheses or this many cached tokens, whichever comes first."""
+
+
+class Run(Host, Protocol):
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The model's part of each result's settings."""
+
+
+@dataclass
+class Job:
+    """Everything that decides one prompt's results."""
+
+    index: int
+    prompt: Prompt
+    encoded: Encoded
+    strategy: Strategy
+    rules: Rules
+    seed: int | None
+    samples: int
+
+    def __post_init__(self) -> None:
+        if self.seed is None:
+            self.seed = secrets.randbits(48)
+
+    def tree(self, run: Run) -> Tree:
+        continues = self.rules.start_token is None and not self.encoded.chat
+        return Tree(run, self.encoded.tokens, self.rules, continues=continues)
+
+    def load(self, samples: int) -> float:
+        rows = self.strategy.rows(samples)
+        return max(rows / BATCH_ROWS, (len(self.encoded.tokens) + samples * self.rules.max_new_tokens) / BATCH_SLOTS)
+
+    async def search(self, run: Run, tree: Tree, samples: range) -> list[Generation]:
+        try:
+            found = await self.strategy.search(tree, self._randoms(samples))
+        finally:
+            tree.close()
+        if len(found) != len(samples) or not all(hypothesis.stop_reason for hypothesis in found):
+            raise TypeError(f"{type(self.strategy).__name__}.search must return {len(samples)} finished hypotheses.")
+        return [
+            Generation(
+                id=self.index,
+                prompt=self.prompt,
+                text=tree.text(hypothesis),
+                tokens=list(hypothesis.tokens),
+                stop_reason=hypothesis.stop_reason or "length",
+                settings=self._settings(run, sample),
+                logprobs=list(hypothesis.logprobs) if self.rules.logprobs else None,
+                score=hypothesis.score,
+            )
+            for sample, hypothesis in zip(samples, found, strict=True)
+        ]
+
+    def _randoms(self, samples: range) -> list[np.random.Generator]:
+        """A function of the seed, the prompt and the sample's number: never of the prompt's place or neighbours."""
+        digest = hashlib.sha256(repr((self.seed, self.encoded.tokens)).encode()).digest()
+        return [np.random.default_rng([int.from_bytes(digest), sample]) for sample in samples]
+
+    def _settings(self, run: Run, sample: int) -> dict[str, Any]:
+        rules = self.rules
+        return {
+            **run.settings,
+            "strategy": self.strategy.spec,
+            "max_new_tokens": rules.max_new_tokens,
+            "min_new_tokens": rules.min_new_tokens,
+            "stop": list(rules.stop),
+            "end_tokens": list(rules.end_tokens),
+            "chat": self.encoded.chat,
+            "seed": self.seed if self.strategy.is_random else None,
+            "sample": sample,
+        }
+
+
+def run_jobs(run: Run, jobs: Sequence[Job], batch_size: int | None) -> Iterator[Generation]:
+    order: dict[Task[list[Generation]], None] = {}
+
+    def tasks() -> Iterator[Task[list[Generation]]]:
+        for job in jobs:
+            for first in range(0, job.samples, job.strategy.samples_per_search):
+                samples = range(first, min(first + job.strategy.samples_per_search, job.samples))
+                load = 1 / batch_size if batch_size else job.load(len(samples))
+                task = Task(job.search(run, job.tree(run), samples), load)
+                order[task] = None
+                yield task
+
+    for _ in scheduler.run(tasks()):
+        while order and (results := (oldest := next(iter(order))).result) is not None:
+            del order[oldest]
+            yield from results
+
+
+class Stream(Iterator[str]):
+    """Pieces of one continuation. Once they run out, `result` holds the whole `Generation`."""
+
+    result: Generation | None = None
+
+    def __init__(self, run: Run, job: Job) -> None:
+        self._pieces = self._read(run, job)
+
+    def __next__(self) -> str:
+        return next(self._pieces)
+
+    def _read(self, run: Run, job: Job) -> Iterator[str]:
+        tree, shown = job.tree(run), 0
+        task = Task(job.search(run, tree, range(1)), load=1)
+        for _ in scheduler.run([task]):
+            self.result = task.result[0] if task.result else None
+            text = self.result.text if self.result else tree.committed_text()
+            if len(text) > shown:
+                yield text[shown:]
+                shown = len(text)

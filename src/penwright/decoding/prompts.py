@@ -1,0 +1,123 @@
+"""Turns what users give as a prompt (text, token ids or chat messages) into token ids, or says what is wrong."""
+
+import functools
+import numbers
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import jinja2
+
+from penwright.errors import InputError
+from penwright.records import Message, Prompt
+
+MAX_CHARACTERS_PER_TOKEN = 128
+"""Text longer than this many times the window is refused without being tokenised."""
+_ESCAPE = "\ufdd0"
+"""A Unicode noncharacter, set aside for a program's own use."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    tokens: tuple[int, ...]
+    chat: bool
+
+
+def as_prompts(given: Any) -> list[Prompt]:
+    """One bare string, one list of ids or one list of messages is a single prompt."""
+    given = _plain(given)
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        return [given]
+    listed = [_plain(item) for item in given]
+    return [listed] if listed and isinstance(listed[0], numbers.Integral | Mapping) else listed
+
+
+class PromptEncoder:
+    def __init__(self, tokenizer: Any, *, vocabulary: int, window: int, opening: int | None) -> None:
+        """`opening` is the token that starts a text from nothing, if the model has one."""
+        self._tokenizer, self._vocabulary, self._window, self._opening = tokenizer, vocabulary, window, opening
+
+    def encode(self, prompt: Prompt, *, chat: bool) -> Encoded:
+        if isinstance(prompt, str):
+            if chat:
+                return self.encode([{"role": "user", "content": prompt}], chat=True)
+            tokens, chat = self.text(prompt), False
+        elif not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
+            raise InputError(f"A prompt is text, a list of token ids or a list of chat messages, not {prompt!r:.60}.")
+        elif all(isinstance(token, numbers.Integral) and not isinstance(token, bool) for token in prompt):
+            tokens, chat = [int(token) for token in cast(Sequence[int], prompt)], False
+        else:
+            tokens, chat = self._chat(prompt), True
+        if not tokens:
+            if self._opening is None:
+                raise InputError("The prompt is empty, and this model needs some text to start from.")
+            tokens = [self._opening]
+        if outside := [token for token in tokens if not 0 <= token < self._vocabulary]:
+            raise InputError(f"Token id {outside[0]} is outside the model's vocabulary of {self._vocabulary}.")
+        return Encoded(tuple(tokens), chat)
+
+    def text(self, text: str) -> list[int]:
+        return self._tokenize(self._checked(text)) if text else []
+
+    def is_tuned_for_chat(self, end_tokens: Sequence[int]) -> bool:
+        """Some base models carry a chat template too, but only a tuned one stops where the template ends a turn."""
+        if not self._tokenizer.chat_template:
+            return False
+        turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hello"}]
+        return not set(end_tokens).isdisjoint(
+            self._tokenize(self._render(turns, reply=False), add_special_tokens=False)
+        )
+
+    def _chat(self, messages: Sequence[Any]) -> list[int]:
+        for message in messages:
+            if not (
+                isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
+            ):
+                raise InputError(f"A chat message has a 'role' and a 'content', both text, unlike {message!r:.60}.")
+        if not self._tokenizer.chat_template:
+            raise InputError("This model has no chat template. Give it plain text, without chat (--no-chat).")
+        if not any(self._checked(message["content"]).strip() for message in messages):
+            raise InputError("The prompt is empty. Say something to the model.")
+        # A message that spells out a control token must not be able to end its own turn.
+        escaped = [
+            {**message, "content": self._controls.sub(lambda found: _ESCAPE.join(found[0]), message["content"])}
+            for message in messages
+        ]
+        rendered = self._render(escaped, reply=True)
+        if _ESCAPE not in rendered:
+            return self._tokenize(rendered, add_special_tokens=False)
+        return [
+            token
+            for index, part in enumerate(self._controls.split(rendered))
+            for token in self._tokenize(
+                part.replace(_ESCAPE, ""), add_special_tokens=False, split_special_tokens=index % 2 == 0
+            )
+        ]
+
+    @functools.cached_property
+    def _controls(self) -> re.Pattern[str]:
+        names = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
+        return re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True))) or '(?!)'})")
+
+    def _render(self, messages: Sequence[Message], *, reply: bool) -> str:
+        try:
+            return str(self._tokenizer.apply_chat_template(list(messages), add_generation_prompt=reply, tokenize=False))
+        except jinja2.TemplateError as error:
+            raise InputError(f"The model's chat template refuses these messages: {error}") from error
+
+    def _tokenize(self, text: str, **options: bool) -> list[int]:
+        return list(self._tokenizer(text, verbose=False, **options)["input_ids"])
+
+    def _checked(self, text: str) -> str:
+        if len(text) > MAX_CHARACTERS_PER_TOKEN * self._window:
+            raise InputError(f"{len(text):,} characters cannot fit the context window of {self._window:,} tokens.")
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"The prompt is not valid Unicode at character {error.start + 1}.") from None
+        return text
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value

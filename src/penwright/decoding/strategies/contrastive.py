@@ -1,0 +1,113 @@
+"""Contrastive search, as published and on standardised hidden states."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from penwright.decoding import scores
+from penwright.decoding.strategies.sampling import Sample, Share
+from penwright.decoding.strategy import MAX_WIDTH, Strategy, register
+from penwright.decoding.tree import Hypothesis, Tree
+from penwright.engine.frontier import Floats, Integers
+from penwright.errors import OptionError
+from penwright.specs import modifier
+
+
+@register
+class Contrastive(Strategy):
+    """Contrastive search (Su et al. 2022, equation 5).
+
+    Among the k most probable tokens v, take the one that maximises
+
+        (1 - alpha) * p(v) - alpha * max_j cos(h_v, h_j)
+
+    where h_v is the final hidden state after feeding v, and j runs over the prompt and the text so far.
+    """
+
+    name = "contrastive"
+
+    k: Annotated[int, Field(ge=1, le=MAX_WIDTH)] = 8
+    alpha: Annotated[float, Field(ge=0, le=1)] = 0.6
+    sample_first: Annotated[int, Field(ge=0)] = modifier(0)
+    """Draw this many tokens by nucleus sampling first, so that one prompt can have many results."""
+    sample_top_p: Share = modifier(0.95)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.sample_first and self.sample_top_p != 0.95:
+            raise OptionError("sample_top_p applies only together with sample_first")
+
+    @property
+    def is_random(self) -> bool:
+        return self.sample_first > 0
+
+    def rows(self, samples: int) -> int:
+        return self.k
+
+    async def search(self, tree: Tree, randoms: Sequence[np.random.Generator]) -> Sequence[Hypothesis]:
+        nucleus = Sample(top_p=self.sample_top_p)
+        context = _Context(self._directions(tree, await tree.prompt_states()))
+        hypothesis = tree.root
+        while not hypothesis.stop_reason:
+            [logits] = await tree.logits([hypothesis])
+            chances = scores.weights(logits)
+            if len(hypothesis.tokens) < self.sample_first:
+                tokens = np.array([scores.draw(nucleus.chances(logits), randoms[0])])
+            else:
+                tokens = self._candidates(tree, scores.top(logits, self.k), chances)
+            candidates = [tree.child(hypothesis, token) for token in tokens]
+            directions = self._directions(tree, await tree.states(candidates))
+            confidence = chances[tokens] / chances.sum()
+            winner = ((1 - self.alpha) * confidence - self.alpha * context.closest(directions)).argmax()
+            hypothesis = candidates[winner]
+            context.add(directions[winner])
+            tree.commit(hypothesis)
+        return [hypothesis]
+
+    def _candidates(self, tree: Tree, likeliest: Integers, chances: Floats) -> Integers:
+        return likeliest
+
+    def _directions(self, tree: Tree, states: Floats) -> Floats:
+        return scores.unit_rows(states)
+
+
+@register
+class Calibrated(Contrastive):
+    """Contrastive search that works on anisotropic models, with no training.
+
+    In a model such as GPT-2 a few large dimensions make every cosine nearly 1, so the penalty tells no candidates
+    apart. Here each dimension is first standardised with statistics of the model, never of the batch.
+    """
+
+    name = "calibrated"
+
+    min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """A candidate must be at least this share as probable as the best, however novel it is."""
+
+    def _candidates(self, tree: Tree, likeliest: Integers, chances: Floats) -> Integers:
+        # An end token resembles nothing before it, so it would win on novelty. It has to win on probability.
+        ends = np.array([token in tree.rules.end_tokens for token in likeliest.tolist()])
+        return likeliest[:1] if ends[0] else likeliest[~ends & (chances[likeliest] >= self.min_p)]
+
+    def _directions(self, tree: Tree, states: Floats) -> Floats:
+        mean, deviation = tree.host.calibration()
+        return scores.unit_rows((states - mean) / deviation)
+
+
+class _Context:
+    """The unit hidden states of the text so far."""
+
+    def __init__(self, directions: Floats) -> None:
+        self._rows, self._count = directions, len(directions)
+
+    def add(self, direction: Floats) -> None:
+        if self._count == len(self._rows):
+            self._rows = np.pad(self._rows, ((0, max(64, self._count // 2)), (0, 0)))
+        self._rows[self._count] = direction
+        self._count += 1
+
+    def closest(self, directions: Floats) -> Floats:
+        similarity: Floats = scores.inner_products(directions, self._rows[: self._count]).max(axis=1)
+        return similarity

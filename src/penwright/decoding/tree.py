@@ -1,0 +1,194 @@
+"""What a strategy works on: the tree of continuations of one prompt."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from penwright.decoding.filters import Filter, History
+from penwright.decoding.scheduler import Call
+from penwright.decoding.scores import log_softmax
+from penwright.decoding.text import Detokenizer, Text, find_stop, without_partial_stop
+from penwright.engine.frontier import Branches, Floats, Frontier, Growth
+from penwright.errors import InputError, ModelError
+from penwright.records import StopReason
+
+
+@dataclass(frozen=True, slots=True)
+class Hypothesis:
+    """A continuation of the prompt. `Tree.child` makes them."""
+
+    tokens: tuple[int, ...] = ()
+    stop_reason: StopReason | None = None
+    """None while it can still grow."""
+    logprobs: tuple[float, ...] = ()
+    score: float | None = None
+    text: Text | None = None
+    """Kept up only when there are stop strings to look for."""
+
+
+class Host(Protocol):
+    """What a run offers its strategies beyond the forward pass."""
+
+    @property
+    def frontier(self) -> Frontier: ...
+
+    @property
+    def detokenizer(self) -> Detokenizer: ...
+
+    def calibration(self) -> tuple[Floats, Floats]:
+        """The mean and the deviation of each dimension of the model's final hidden state."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """Which tokens may come next, and when a continuation is over."""
+
+    max_new_tokens: int
+    min_new_tokens: int = 0
+    end_tokens: tuple[int, ...] = ()
+    stop: tuple[str, ...] = ()
+    filters: tuple[Filter, ...] = ()
+    start_token: int | None = None
+    forced_first: int | None = None
+    forced_last: int | None = None
+    logprobs: bool = False
+
+
+class Tree:
+    """A search moves down the tree a level at a time.
+
+    The awaitable methods take hypotheses of one length: some of those last given to any of them, or children of those.
+    Giving children lets go of the rest. Calls are batched with those of other prompts behind the scenes.
+    """
+
+    def __init__(self, host: Host, prompt: Sequence[int], rules: Rules, *, continues: bool = True) -> None:
+        """`continues` says that the text runs on from the prompt, so that a leading space is part of it."""
+        self.host, self.prompt, self.rules = host, tuple(prompt), rules
+        self._context = self.prompt if rules.start_token is None else (rules.start_token,)
+        self._empty_text = host.detokenizer.start(prompt if continues else ())
+        self.root = Hypothesis(text=self._empty_text if rules.stop else None)
+        self._branches: Branches | None = None
+        self._rows: dict[tuple[int, ...], int] = {(): 0}
+        self._raw: dict[tuple[int, ...], Floats] = {}
+        self._vocabulary = 0
+        self._certain: Sequence[Hypothesis] = [self.root]
+        self._shown, self._shown_tokens = self._empty_text, 0
+
+    async def prompt_states(self) -> Floats:
+        """[tokens, hidden]: final hidden states along the prompt, or at an encoder-decoder's start token."""
+        return (await self._started()).prompt_states
+
+    async def states(self, hypotheses: Sequence[Hypothesis]) -> Floats:
+        """[hypotheses, hidden]: the final hidden state at the last token of each."""
+        branches, rows = await self._reach(hypotheses)
+        return branches.states.take(rows, axis=0)
+
+    async def raw_logits(self, hypotheses: Sequence[Hypothesis]) -> Floats:
+        """[hypotheses, vocabulary]: the model's next-token logits. Pass each row through `filter` before choosing."""
+        logits: Floats = await Call(self.host.frontier, "logits", await self._reach(hypotheses))
+        self._vocabulary = logits.shape[1]
+        if np.isnan(logits[:, 0]).any():
+            raise ModelError(
+                "The model's scores are not numbers. Its weights may be damaged, or too large for the precision."
+            )
+        if self.rules.logprobs:
+            self._raw = {parent.tokens: row for parent, row in zip(hypotheses, log_softmax(logits), strict=True)}
+        return logits
+
+    async def logits(self, hypotheses: Sequence[Hypothesis]) -> Floats:
+        """[hypotheses, vocabulary]: next-token logits after every filter. Each row allows at least one token."""
+        logits = await self.raw_logits(hypotheses)
+        for hypothesis, row in zip(hypotheses, logits, strict=True):
+            self.filter(hypothesis, row)
+            if not np.isfinite(row.max()):
+                raise self.dead_end(hypothesis)
+        return logits
+
+    def filter(self, hypothesis: Hypothesis, scores: Floats) -> None:
+        """Apply the filters, the minimum length and the model's forced tokens to one row, in place."""
+        rules, length = self.rules, len(hypothesis.tokens)
+        if rules.filters:
+            history = History(self._context, hypothesis.tokens, self.host.detokenizer.decode)
+            for apply in rules.filters:
+                if (replacement := apply(scores, history)) is not None:
+                    scores[:] = replacement
+        if length < rules.min_new_tokens:
+            scores[list(rules.end_tokens)] = -np.inf
+        if (forced := self._forced(length)) is not None:
+            scores[:] = -np.inf
+            scores[forced] = 0
+
+    def child(self, parent: Hypothesis, token: int | np.integer) -> Hypothesis:
+        """`parent` followed by `token`. Ask for the parent's logits first."""
+        rules, token = self.rules, operator.index(token)
+        if not 0 <= token < self._vocabulary:
+            raise IndexError(f"Token {token} is not among the {self._vocabulary} that logits were asked for.")
+        tokens, text = (*parent.tokens, token), parent.text
+        reason: StopReason | None = "length" if len(tokens) >= rules.max_new_tokens else None
+        if token in rules.end_tokens:
+            reason = "length" if reason and token == rules.forced_last else "end"
+        elif text is not None:
+            checked, text = len(text.settled), self.host.detokenizer.extend(text, [token])
+            if find_stop(text.whole, rules.stop, checked) is not None:
+                reason = "stop"
+        logprobs = (*parent.logprobs, float(self._raw[parent.tokens][token])) if rules.logprobs else ()
+        return Hypothesis(tokens, reason, logprobs, None, text)
+
+    def commit(self, *candidates: Hypothesis) -> None:
+        """Promise that the result will start with what the candidates have in common, so that it can be streamed."""
+        self._certain = candidates
+
+    def text(self, hypothesis: Hypothesis) -> str:
+        """The continuation as text, without its end token, and cut before a stop string."""
+        text = hypothesis.text or self.host.detokenizer.extend(self._empty_text, self._spoken(hypothesis))
+        return text.whole[: find_stop(text.whole, self.rules.stop)]
+
+    def committed_text(self) -> str:
+        """The start of the final text that can no longer change."""
+        paths = [self._spoken(candidate) for candidate in self._certain]
+        low, high, first = min(paths), max(paths), self._shown_tokens
+        while self._shown_tokens < len(low) and low[self._shown_tokens] == high[self._shown_tokens]:
+            self._shown_tokens += 1
+        self._shown = self.host.detokenizer.extend(self._shown, low[first : self._shown_tokens])
+        text, stop = self._shown.settled, self.rules.stop
+        return without_partial_stop(text[: find_stop(text, stop)], stop)
+
+    def dead_end(self, hypothesis: Hypothesis) -> InputError:
+        return InputError(
+            f"No token with a finite score is left after {len(hypothesis.tokens)} new tokens. "
+            "Loosen the filters, the n-gram blocking or min_new_tokens."
+        )
+
+    def close(self) -> None:
+        """Free the prompt's keys and values."""
+        self._branches, self._raw = None, {}
+
+    def _spoken(self, hypothesis: Hypothesis) -> tuple[int, ...]:
+        tokens = hypothesis.tokens
+        return tokens[:-1] if tokens and tokens[-1] in self.rules.end_tokens else tokens
+
+    def _forced(self, length: int) -> int | None:
+        if length == self.rules.max_new_tokens - 1 and self.rules.forced_last is not None:
+            return self.rules.forced_last
+        return self.rules.forced_first if length == 0 else None
+
+    async def _started(self) -> Branches:
+        if self._branches is None:
+            self._branches = await Call(self.host.frontier, "start", self.prompt)
+        assert self._branches is not None
+        return self._branches
+
+    async def _reach(self, hypotheses: Sequence[Hypothesis]) -> tuple[Branches, list[int]]:
+        branches = await self._started()
+        paths = [hypothesis.tokens for hypothesis in hypotheses]
+        if not all(path in self._rows for path in paths):
+            distinct = list(dict.fromkeys(paths))
+            if not all(path and path[:-1] in self._rows for path in distinct):
+                raise LookupError("A search may only go on with the hypotheses it last gave, or with their children.")
+            growth = Growth(branches, [self._rows[path[:-1]] for path in distinct], [path[-1] for path in distinct])
+            await Call(self.host.frontier, "extend", growth)
+            self._rows = {path: row for row, path in enumerate(distinct)}
+        return branches, [self._rows[path] for path in paths]

@@ -1,0 +1,1 @@
+"""Runs transformers models for decoding. No other package uses transformers' internals."""

@@ -1,0 +1,148 @@
+"""Picks the fastest back end that agrees with the model's own forward pass."""
+
+import functools
+import itertools
+import logging
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import torch
+
+from penwright.engine.compiled import kernel_cache
+from penwright.engine.copying import CopyingFrontier
+from penwright.engine.eager import EagerNetwork
+from penwright.engine.frontier import Frontier
+from penwright.engine.probe import Probe
+from penwright.engine.rowwise import RowwiseModel, shadow
+from penwright.engine.shared import Network, SharedFrontier
+from penwright.errors import ModelError, OptionError
+
+Backend: TypeAlias = Literal["compiled", "eager", "copying"]
+Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
+
+_TOLERANCE: dict[Precision, float] = {"float32": 2e-3, "bfloat16": 0.3, "int8": 0.3}
+_log = logging.getLogger(__name__)
+
+
+class Engine:
+    """One model on its best back end.
+
+    While the kernels are still being built it decodes eagerly, and changes over between runs. The caller's model is
+    never changed. If they change it themselves and the engine was told to `follow` it, the next run sees the change.
+    """
+
+    backend: Backend
+
+    def __init__(
+        self,
+        model: Any,
+        start_token: int | None,
+        *,
+        device: torch.device,
+        precision: Precision = "float32",
+        backend: Backend | Literal["auto"] = "auto",
+        follow: bool = False,
+    ) -> None:
+        self.device, self.precision = device, precision
+        self._choices = _choices(device, precision, backend)
+        self._start_token = start_token
+        self._original = model
+        self._follow = follow
+        self._version = _version(model)
+        self._waiting = self._choices[0] == "compiled" and len(self._choices) > 1 and not kernel_cache.is_ready()
+        self._choose()
+        if self._waiting:
+            kernel_cache.build_in_background()
+
+    def frontier(self) -> Frontier:
+        """A frontier for one run. Runs may be interleaved, each on its own."""
+        if self._waiting and kernel_cache.is_ready():
+            self.warm_up()
+        if self._follow and (version := _version(self._original)) != self._version:
+            self._version = version
+            self._choose()
+        return self._open()
+
+    def warm_up(self) -> None:
+        """Wait for the kernels, and change over to them."""
+        if self._waiting:
+            self._waiting = False
+            self._choose()
+
+    @property
+    def version(self) -> object:
+        """Changes when the weights do."""
+        return self._version
+
+    def _choose(self) -> None:
+        model = _converted(
+            self._original, self.device, torch.bfloat16 if self.precision == "bfloat16" else torch.float32
+        )
+        try:
+            probe = Probe.take(model, self._start_token, model.get_input_embeddings().weight.shape[0])
+        except Exception as error:
+            raise ModelError(f"{type(model).__name__} cannot run on text alone: {error}") from error
+        reasons = {}
+        for name, build in self._builders(model):
+            # A model that a back end does not fit may fail in any way, deep inside its own code.
+            try:
+                opener = build()
+                probe.check(opener(), _TOLERANCE[self.precision])
+            except Exception as error:
+                _log.info("The %s back end does not fit %s.", name, type(model).__name__, exc_info=True)
+                reasons[name] = f"the {name} back end does not fit it ({error})"
+                continue
+            self.backend, self._open = name, opener
+            self._waiting &= name == "eager"
+            if name == "compiled" and not self._follow:
+                self._original = None
+            return
+        advice = " precision='int8' needs that back end; use float32." if self.precision == "int8" else ""
+        raise ModelError(f"Cannot decode with {type(model).__name__}: {'; '.join(reasons.values())}.{advice}")
+
+    def _builders(self, model: Any) -> list[tuple[Backend, Callable[[], Callable[[], Frontier]]]]:
+        start = self._start_token
+
+        def shared(networks: Callable[[], Network]) -> Callable[[], Frontier]:
+            return lambda: SharedFrontier(networks(), start)
+
+        builders: list[tuple[Backend, Callable[[], Callable[[], Frontier]]]] = [
+            ("compiled", lambda: shared(_compiled(RowwiseModel(model), self.precision))),
+            ("eager", lambda: shared(functools.partial(EagerNetwork, RowwiseModel(model)))),
+            ("copying", lambda: functools.partial(CopyingFrontier, model, start)),
+            ("copying", lambda: functools.partial(CopyingFrontier, model, start, reuse=False)),
+        ]
+        allowed = self._choices[1:] if self._waiting else self._choices
+        return [(name, build) for name, build in builders if name in allowed]
+
+
+def _compiled(model: RowwiseModel, precision: Precision) -> Callable[[], Network]:
+    from penwright.engine.compiled.network import CompiledNetwork
+
+    network = CompiledNetwork(model, int8=precision == "int8")
+    return lambda: network
+
+
+def _choices(device: torch.device, precision: Precision, backend: Backend | Literal["auto"]) -> list[Backend]:
+    possible: list[Backend] = ["compiled"] if device.type == "cpu" and precision != "bfloat16" else []
+    if precision != "int8":
+        possible += ["eager", "copying"]
+    if not possible:
+        raise OptionError(f"precision='int8' runs on the CPU only, not on {device}. Use float32 or bfloat16 there.")
+    if backend != "auto" and backend not in possible:
+        raise OptionError(f"backend={backend!r} cannot run {precision} on {device}. Use {' or '.join(possible)}.")
+    return possible if backend == "auto" else [backend]
+
+
+def _converted(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
+    """A shadow of the model, which shares every tensor that is already as wanted."""
+    replaced: dict[int, Any] = {id(buffer): buffer.to(device) for buffer in model.buffers()}
+    for weight in model.parameters():
+        if (moved := weight.to(device, dtype if weight.is_floating_point() else None)) is not weight:
+            replaced[id(weight)] = torch.nn.Parameter(moved.detach(), requires_grad=False)
+    return shadow(model, replaced)
+
+
+def _version(model: Any) -> list[tuple[int, int]]:
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    return [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]

@@ -1,0 +1,170 @@
+"""Opens a model and its tokenizer from the Hub or a folder, without running anything that came with them."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import transformers
+from huggingface_hub import errors as hub_errors
+from transformers.utils import logging as transformers_logging
+
+from penwright.errors import ModelError, OptionError
+
+MAX_TOKENS = 8192
+"""The context window given to a model that states none, such as T5 or BLOOM."""
+
+_Loaded = TypeVar("_Loaded")
+_OTHER_TASKS = ("ForMaskedLM", "Classification", "ForQuestionAnswering")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Where a model is, and how far it is trusted. Files that are already downloaded are used without the network."""
+
+    name: str
+    revision: str | None = None
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+
+    def config(self) -> Any:
+        folder = Path(self.name)
+        if folder.is_file() or (folder.is_dir() and not (folder / "config.json").exists()):
+            raise ModelError(f"{self.name} is not a model's folder: that would hold a config.json.")
+        config = self._open(transformers.AutoConfig.from_pretrained)
+        # A configuration may name an attention kernel on the Hub, which is remote code too.
+        config._attn_implementation = None
+        return config
+
+    def tokenizer(self) -> Any:
+        def read(name: str, **options: Any) -> Any:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+            # Given no tokenizer files, transformers builds one that knows next to nothing but its special tokens.
+            if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 2:
+                raise FileNotFoundError("it has no tokenizer files")
+            return tokenizer
+
+        return self._open(read)
+
+    def generator(self, dtype: torch.dtype) -> Any:
+        config = self.config()
+        masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not config.is_encoder_decoder
+        if (masked and not getattr(config, "is_decoder", False)) or any(
+            kind.endswith(_OTHER_TASKS) for kind in config.architectures or ()
+        ):
+            raise ModelError(f"{self.name} does not generate text. Name a causal or encoder-decoder language model.")
+        kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+        return self.weights(kind, config, dtype)
+
+    def weights(self, kind: Any, config: Any, dtype: torch.dtype, *, unused: tuple[str, ...] = ()) -> Any:
+        """`unused` are prefixes of weights that the checkpoint may lack."""
+        safetensors = None if self.allow_pickle else True
+        model, report = self._open(
+            kind.from_pretrained, config=config, dtype=dtype, use_safetensors=safetensors, output_loading_info=True
+        )
+        if missing := sorted(name for name in report["missing_keys"] if not name.startswith(unused)):
+            raise ModelError(f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
+        return model
+
+    def _open(self, read: Callable[..., _Loaded], **options: Any) -> _Loaded:
+        options |= {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
+        # A damaged file can fail in any of several parsers, each with its own exceptions.
+        try:
+            with _quiet():
+                try:
+                    return read(self.name, local_files_only=True, **options)
+                except OSError:
+                    if Path(self.name).is_dir():
+                        raise
+            return read(self.name, **options)
+        except Exception as error:
+            raise ModelError(f"Cannot open the model {self.name!r}: {self._explain(error)}") from error
+
+    def _explain(self, error: BaseException) -> str:
+        message, cause = str(error), error.__cause__
+        if isinstance(cause, hub_errors.GatedRepoError):
+            return "it is gated. Accept its terms on the Hub, then log in with `hf auth login`."
+        if isinstance(cause, hub_errors.RevisionNotFoundError):
+            return f"it has no revision {self.revision!r}."
+        if isinstance(cause, hub_errors.RepositoryNotFoundError | hub_errors.HFValidationError) or "Repo id" in message:
+            return (
+                "there is no such folder, and no such model on the Hub. If it is private, log in with `hf auth login`."
+            )
+        if isinstance(cause, hub_errors.LocalEntryNotFoundError | hub_errors.OfflineModeIsEnabled):
+            return "it is not a folder and is not downloaded, and the Hub did not provide it. Check the name and the network."
+        if "trust_remote_code" in message:
+            return "it needs its own code to run. If you trust that code, pass trust_remote_code (--trust-remote-code)."
+        if "model.safetensors" in message and not self.allow_pickle and isinstance(error, OSError):
+            return (
+                "it has no safetensors weights. Pickled weights can run code; if it has those and you trust them, "
+                "pass allow_pickle (--allow-pickle)."
+            )
+        return message.strip().partition("\n")[0]
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Reading local files is too quick for a progress bar, and what matters in the load report becomes an error."""
+    shown, verbosity = transformers_logging.is_progress_bar_enabled(), transformers_logging.get_verbosity()
+    transformers_logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers_logging.set_verbosity(max(verbosity, transformers_logging.ERROR))
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+        if shown:
+            transformers_logging.enable_progress_bar()  # type: ignore[no-untyped-call]
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise OptionError(f"The device {name!r} is not available here. Use 'auto' or 'cpu'.") from error
+
+
+def context_window(config: Any) -> int:
+    config = config.get_text_config(decoder=True)
+    stated = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+    return stated if stated and stated > 0 else MAX_TOKENS
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What decoding takes from a checkpoint: its sizes and special tokens, and none of its sampling settings."""
+
+    vocabulary: int
+    window: int
+    end_tokens: tuple[int, ...]
+    start_token: int | None
+    """The decoder's first input in an encoder-decoder model; None in a causal one."""
+    opening: int | None
+    """What a causal model starts a text with."""
+    forced_first: int | None
+    forced_last: int | None
+
+    @classmethod
+    def of(cls, model: Any, tokenizer: Any) -> "Traits":
+        vocabulary = model.get_input_embeddings().weight.shape[0]
+
+        def tokens(name: str, *sources: Any) -> tuple[int, ...]:
+            stated = (getattr(source, name, None) for source in (model.generation_config, model.config, *sources))
+            found = next((value for value in stated if value is not None), [])
+            return tuple(token for token in ([found] if isinstance(found, int) else found) if 0 <= token < vocabulary)
+
+        def token(name: str, *sources: Any) -> int | None:
+            return next(iter(tokens(name, *sources)), None)
+
+        ends, window = tokens("eos_token_id", tokenizer), context_window(model.config)
+        if not model.config.is_encoder_decoder:
+            return cls(vocabulary, window, ends, None, token("bos_token_id", tokenizer), None, None)
+        starts = tokens("decoder_start_token_id") or tokens("bos_token_id")
+        if not starts:
+            raise ModelError(f"{type(model).__name__} does not say how its decoder starts. Set decoder_start_token_id.")
+        return cls(
+            vocabulary, window, ends, starts[0], None, token("forced_bos_token_id"), token("forced_eos_token_id")
+        )

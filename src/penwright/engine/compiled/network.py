@@ -1,0 +1,126 @@
+"""The shared cache on the compiled kernels."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from penwright.engine.compiled import kernel_cache, tables
+from penwright.engine.compiled.program import Program
+from penwright.engine.compiled.simd import PANEL
+from penwright.engine.compiled.tables import FLOAT
+from penwright.engine.compiled.trace import ROWS, Tracer
+from penwright.engine.compiled.weights import Weights, aligned_bytes
+from penwright.engine.frontier import Floats
+from penwright.engine.rowwise import Memory, RowwiseModel, Side
+from penwright.engine.shared import Span
+
+_RUNNING = threading.Lock()
+"""A pass takes all the threads, and not every threading layer of Numba can be entered twice."""
+_NO_SPANS = np.zeros((2, 0), tables.SPAN)
+
+
+def _floats(*shape: int) -> Floats:
+    return aligned_bytes(int(np.prod(shape)) * FLOAT).view(np.float32).reshape(shape)
+
+
+@dataclass(eq=False, slots=True)
+class _Pool:
+    """One prompt's keys and values, as [layers, key heads, keys or values, capacity * padded head size]."""
+
+    memory: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    address: int = 0
+    capacity: int = 0
+
+    def reserve(self, shape: tuple[int, int, int], slots: int, spare: int) -> None:
+        if slots <= self.capacity:
+            return
+        layers, heads, size = shape
+        capacity, panels = -(-(slots + spare) // PANEL) * PANEL, -(-size // PANEL)
+        memory = _floats(layers, heads, 2, capacity * panels * PANEL)
+        if self.capacity:
+            memory[:, :, 0, : self.capacity * size] = self.memory[:, :, 0, : self.capacity * size]
+            values, old_values = (pool[:, :, 1].reshape(layers, heads, panels, -1) for pool in (memory, self.memory))
+            values[..., : self.capacity * PANEL] = old_values
+        self.memory, self.address, self.capacity = memory, memory.ctypes.data, capacity
+
+
+@dataclass(frozen=True)
+class _Stack:
+    program: Program
+    pool_shapes: dict[Side, tuple[int, int, int]]
+
+
+class CompiledNetwork:
+    """Holds its own copy of the weights, so the torch model can be dropped."""
+
+    def __init__(self, model: RowwiseModel, *, int8: bool = False) -> None:
+        threads = torch.get_num_threads()
+        self._kernels = kernel_cache.load()
+        # Numba sets the size of the OpenMP pool when it starts, and torch shares that pool.
+        numba.get_num_threads()
+        torch.set_num_threads(threads)
+        self._weights = Weights(int8=int8)
+        shapes: dict[Side, tuple[int, int, int]] = {}
+        if model.has_encoder:
+            self._encoder, states = self._trace(model.encode, {})
+            shapes = {side: shape for side, shape in self._encoder.pool_shapes.items() if side == "source"}
+        if model.has_decoder:
+            self._decoder, states = self._trace(model.decode, shapes)
+            self._head, _ = Tracer(self._weights).record(model.head, states)
+        self._weights.release_sources()
+
+    def new_pool(self) -> _Pool:
+        return _Pool()
+
+    def encode(self, spans: Sequence[Span]) -> Floats:
+        return self._run_stack(self._encoder, spans, spare=0)
+
+    def decode(self, spans: Sequence[Span]) -> Floats:
+        return self._run_stack(self._decoder, spans, spare=PANEL)
+
+    def head(self, states: Floats) -> Floats:
+        return self._run(self._head, len(states), [states], _NO_SPANS, 0)
+
+    def _trace(
+        self, stack: Callable[[Tensor, Tensor, Memory], Tensor], shapes: dict[Side, tuple[int, int, int]]
+    ) -> tuple[_Stack, Tensor]:
+        tracer = Tracer(self._weights)
+        tracer.pool_shapes |= shapes
+        program, states = tracer.record(lambda *rows: stack(*rows, tracer), torch.arange(ROWS), torch.arange(ROWS))
+        return _Stack(program, tracer.pool_shapes), states
+
+    def _run_stack(self, stack: _Stack, spans: Sequence[Span], spare: int) -> Floats:
+        own, sources, row, longest = [], [], 0, 0
+        for span in spans:
+            (rows, extent), pool = span.distances.shape, span.pool
+            pool.reserve(stack.pool_shapes["own"], extent, spare and max(spare, extent // 2))
+            slots, distances = span.slots.ctypes.data, (span.distances.ctypes.data, span.distances.strides[0])
+            own.append((row, rows, pool.address, pool.capacity, extent, span.settled, slots, *distances))
+            if (source := span.source) is not None:
+                length = span.source_length
+                source.reserve(stack.pool_shapes["source"], length, 0)
+                sources.append((row, rows, source.address, source.capacity, length, length, slots, 0, 0))
+            row, longest = row + rows, max(longest, extent, span.source_length)
+        tokens = [[token] for span in spans for token in span.tokens]
+        positions = [[position] for span in spans for position in span.positions]
+        scratch = self._kernels.scratch_floats(max(size for _, _, size in stack.pool_shapes.values()), longest)
+        table = np.array([own, sources or own], tables.SPAN)
+        return self._run(stack.program, row, [tokens, positions], table, scratch).copy()
+
+    def _run(
+        self, program: Program, rows: int, inputs: Sequence[ArrayLike], spans: NDArray[np.void], scratch: int
+    ) -> Floats:
+        frames = _floats(rows, program.frame)
+        for columns, values in zip(program.inputs, inputs, strict=True):
+            frames[:, columns] = values
+        threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+        with _RUNNING:
+            numba.set_num_threads(threads)
+            self._kernels.run(*program.tables, spans, frames, _floats(threads, scratch))
+        return frames[:, program.output]

@@ -1,0 +1,54 @@
+"""What decoding asks of a model: start prompts, extend hypotheses, score the next token."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float32]
+Integers: TypeAlias = NDArray[np.int64]
+
+
+@dataclass(eq=False)
+class Branches:
+    """The live hypotheses of one prompt. Dropping this object frees their memory."""
+
+    states: Floats
+    """[hypotheses, hidden]: the final hidden state at the last token of each."""
+    prompt_states: Floats
+    """[tokens, hidden]: the same along the prompt, or at the start token of an encoder-decoder model."""
+    cache: Any
+    """Whatever the frontier needs to continue them."""
+
+
+class Growth(NamedTuple):
+    """Hypothesis `i` becomes hypothesis `parents[i]` followed by `tokens[i]`. The old ones are gone afterwards."""
+
+    branches: Branches
+    parents: Sequence[int]
+    tokens: Sequence[int]
+
+
+class Frontier(Protocol):
+    """A model seen as growing hypotheses. Each call serves many prompts, which never affect each other."""
+
+    def start(self, prompts: Sequence[Sequence[int]]) -> list[Branches]:
+        """Read the prompts. Each gets one hypothesis, with nothing generated yet."""
+
+    def extend(self, growths: Sequence[Growth]) -> None:
+        """Grow each prompt's hypotheses by one token."""
+
+    def logits(self, picks: Sequence[tuple[Branches, Sequence[int]]]) -> list[Floats]:
+        """[picked, vocabulary] per prompt: next-token logits of the picked hypotheses, free to be overwritten."""
+
+
+class UnsupportedError(Exception):
+    """A back end cannot run this model, so a more general one has to."""
+
+
+def split_rows(rows: Floats, counts: Sequence[int]) -> list[Floats]:
+    """Views of consecutive runs of `counts` rows."""
+    ends = np.cumsum(counts).tolist()
+    return [rows[end - count : end] for count, end in zip(counts, ends, strict=True)]

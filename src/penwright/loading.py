@@ -1,0 +1,54 @@
+"""`penwright.load`."""
+
+import os
+from typing import Any, Literal, get_args
+
+import torch
+from transformers import PreTrainedModel
+
+from penwright.engine.backends import Backend, Engine, Precision
+from penwright.engine.checkpoint import Checkpoint, Traits, resolve_device
+from penwright.errors import OptionError
+from penwright.model import Model
+from penwright.options import DEFAULT_MODEL
+from penwright.specs import unknown
+
+
+def load(
+    name: str | os.PathLike[str] | PreTrainedModel = DEFAULT_MODEL,
+    tokenizer: Any = None,
+    *,
+    device: str = "auto",
+    precision: Precision = "float32",
+    backend: Backend | Literal["auto"] = "auto",
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+) -> Model:
+    """Open a model by its Hub name or folder, or wrap a transformers model and tokenizer, which stay as they are.
+
+    `device="auto"` is a GPU if there is one; for a model that you hold, it is where that model is. `precision` is
+    exact by default; "int8" (CPU) and "bfloat16" trade accuracy for speed. `backend` forces what a probe otherwise picks.
+    """
+    for option, value, choices in (
+        ("precision", precision, get_args(Precision)),
+        ("backend", backend, ("auto", *get_args(Backend))),
+    ):
+        if value not in choices:
+            raise OptionError(unknown(option, str(value), choices))
+    held = not isinstance(name, str | os.PathLike)
+    if isinstance(name, str | os.PathLike):
+        label = os.path.expanduser(name)  # noqa: PTH111 - a Hub name must not be normalised as a path
+        place = resolve_device("cpu" if device == "auto" and precision == "int8" else device)
+        checkpoint = Checkpoint(label, revision, trust_remote_code, allow_pickle)
+        model = checkpoint.generator(torch.bfloat16 if precision == "bfloat16" else torch.float32).to(place)
+        tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
+    else:
+        model = name
+        if tokenizer is None or not hasattr(model, "generation_config"):
+            raise OptionError("Give load a name or a folder, or a transformers language model and its tokenizer.")
+        label = model.name_or_path or type(model).__name__
+        place = model.device if device == "auto" else resolve_device(device)
+    traits = Traits.of(model, tokenizer)
+    engine = Engine(model, traits.start_token, device=place, precision=precision, backend=backend, follow=held)
+    return Model(label, engine, tokenizer, traits)

@@ -1,0 +1,154 @@
+"""A loaded model, and the calls that make it write."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Unpack
+
+from penwright.decoding import calibration
+from penwright.decoding.jobs import Job, Stream, run_jobs
+from penwright.decoding.prompts import PromptEncoder, as_prompts
+from penwright.decoding.strategy import Situation, Strategy, parse_strategy
+from penwright.decoding.text import Detokenizer
+from penwright.decoding.tree import Rules
+from penwright.engine.backends import Engine
+from penwright.engine.checkpoint import Traits
+from penwright.engine.frontier import Floats, Frontier
+from penwright.errors import InputError, OptionError, PromptError
+from penwright.options import DEFAULT_NEW_TOKENS, DEFAULT_REPLY_TOKENS, GenerateKeywords, GenerateOptions
+from penwright.records import Generation, Prompt
+
+_WORTH_COMPILING = 2048
+"""A job of this many new tokens ends sooner if it waits for the kernels than if it starts without them."""
+
+
+class Model:
+    """A causal or encoder-decoder language model. `penwright.load` makes one."""
+
+    def __init__(self, name: str, engine: Engine, tokenizer: Any, traits: Traits) -> None:
+        self.name, self.engine, self.tokenizer, self.traits = name, engine, tokenizer, traits
+        self.detokenizer = Detokenizer(tokenizer)
+        self.prompts = PromptEncoder(
+            tokenizer, vocabulary=traits.vocabulary, window=traits.window, opening=traits.opening
+        )
+        self._calibration: tuple[object, tuple[Floats, Floats]] | None = None
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, backend={self.engine.backend!r}, precision={self.engine.precision!r})"
+
+    def generate(
+        self, prompts: Prompt | Iterable[Prompt], strategy: str | Strategy = "auto", **options: Unpack[GenerateKeywords]
+    ) -> list[Generation]:
+        """Continue each prompt. The results are in input order, `samples` for each prompt.
+
+        A prompt is text, a list of token ids, or chat messages. `penwright.options.GenerateOptions` has the options.
+        """
+        return list(self.generate_lazily(prompts, strategy, **options))
+
+    def generate_lazily(
+        self, prompts: Prompt | Iterable[Prompt], strategy: str | Strategy = "auto", **options: Unpack[GenerateKeywords]
+    ) -> Iterator[Generation]:
+        """Like `generate`, but hands each result over as soon as its turn comes. Every prompt is checked at once."""
+        settings = GenerateOptions(**options)  # type: ignore[arg-type]
+        jobs = self._plan(as_prompts(prompts), parse_strategy(strategy), settings)
+        if sum(job.rules.max_new_tokens * job.samples for job in jobs) >= _WORTH_COMPILING:
+            self.warm_up()
+        return run_jobs(_Run(self), jobs, settings.batch_size)
+
+    def stream(self, prompt: Prompt, strategy: str | Strategy = "auto", **options: Unpack[GenerateKeywords]) -> Stream:
+        """Yield one prompt's continuation in pieces of text, which join to what `generate` gives."""
+        settings = GenerateOptions(**options)  # type: ignore[arg-type]
+        jobs = self._plan(as_prompts(prompt), parse_strategy(strategy), settings)
+        if len(jobs) != 1 or settings.samples != 1:
+            raise OptionError("stream takes one prompt and samples=1. Use generate for more.")
+        return Stream(_Run(self), jobs[0])
+
+    def warm_up(self) -> None:
+        """Do any one-time compilation now, so that every later call runs at full speed."""
+        self.engine.warm_up()
+
+    def calibration(self) -> tuple[Floats, Floats]:
+        """The mean and the deviation of each dimension of the final hidden state, which `calibrated` divides out."""
+        if self._calibration is None or self._calibration[0] is not self.engine.version:
+            seq2seq = self.traits.start_token is not None
+            measured = calibration.measure(
+                self.engine.frontier(), self._calibration_ids, self.traits.window, seq2seq=seq2seq
+            )
+            self._calibration = (self.engine.version, measured)
+        return self._calibration[1]
+
+    @functools.cached_property
+    def is_tuned_for_chat(self) -> bool:
+        return self.prompts.is_tuned_for_chat(self.traits.end_tokens)
+
+    def _calibration_ids(self, text: str) -> Sequence[int]:
+        return [token % self.traits.vocabulary for token in self.prompts.text(text)]
+
+    def _plan(self, prompts: Sequence[Prompt], strategy: Strategy, options: GenerateOptions) -> list[Job]:
+        seeds = options.seed if isinstance(options.seed, tuple) else [options.seed] * len(prompts)
+        if len(seeds) != len(prompts):
+            raise OptionError(f"seed has {len(seeds)} values for {len(prompts)} prompts. Give one, or one for each.")
+        if outside := [token for token in options.end_tokens or () if token >= self.traits.vocabulary]:
+            raise OptionError(f"end_tokens has {outside[0]}, outside the vocabulary of {self.traits.vocabulary}.")
+        chat = self.is_tuned_for_chat if options.chat is None else options.chat
+        resolve = functools.cache(functools.partial(self._resolve, strategy, options))
+        jobs = []
+        for index, (prompt, seed) in enumerate(zip(prompts, seeds, strict=True)):
+            try:
+                encoded = self.prompts.encode(prompt, chat=chat)
+                budget = self._budget(len(encoded.tokens), options, chat=encoded.chat)
+            except InputError as error:
+                raise PromptError(str(error), index, len(prompts)) from None
+            jobs.append(Job(index, prompt, encoded, *resolve(encoded.chat, budget), seed, options.samples))
+        return jobs
+
+    def _resolve(self, strategy: Strategy, options: GenerateOptions, chat: bool, budget: int) -> tuple[Strategy, Rules]:
+        traits = self.traits
+        resolved = strategy.resolve(Situation(traits.start_token is not None, chat, options.samples))
+        return resolved, Rules(
+            max_new_tokens=budget,
+            min_new_tokens=options.min_new_tokens,
+            end_tokens=traits.end_tokens if options.end_tokens is None else options.end_tokens,
+            stop=options.stop or (),
+            filters=resolved.all_filters(),
+            start_token=traits.start_token,
+            forced_first=traits.forced_first,
+            forced_last=traits.forced_last if options.end_tokens is None else None,
+            logprobs=options.logprobs,
+        )
+
+    def _budget(self, length: int, options: GenerateOptions, *, chat: bool) -> int:
+        """How many tokens may follow a prompt of this length."""
+        window = self.traits.window
+        room = window - (length if self.traits.start_token is None else 1)
+        if length > window or room < 1:
+            raise InputError(
+                f"The prompt has {length:,} tokens, too many for the context window of {window:,}. Shorten it."
+            )
+        usual = min(room, DEFAULT_REPLY_TOKENS if chat else DEFAULT_NEW_TOKENS)
+        budget = options.max_new_tokens or max(usual, options.min_new_tokens)
+        if budget > room:
+            raise InputError(
+                f"The prompt has {length:,} tokens, so the context window of {window:,} has room for {room:,} new "
+                f"ones, not {budget:,}. Ask for fewer, or shorten the prompt."
+            )
+        return budget
+
+
+@dataclasses.dataclass
+class _Run:
+    """The model as the strategies of one call see it."""
+
+    model: Model
+
+    def __post_init__(self) -> None:
+        model = self.model
+        self.frontier: Frontier = model.engine.frontier()
+        self.detokenizer, self.calibration = model.detokenizer, model.calibration
+        engine = model.engine
+        self.settings = {
+            "model": model.name,
+            "backend": engine.backend,
+            "precision": engine.precision,
+            "device": str(engine.device),
+        }

@@ -1,0 +1,60 @@
+"""The options of `generate` and `stream` that do not belong to a strategy."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, TypedDict
+
+from pydantic import BeforeValidator, Field
+
+from penwright.errors import OptionError
+from penwright.specs import Options
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_NEW_TOKENS = 128
+DEFAULT_REPLY_TOKENS = 512
+MAX_SAMPLES = 100_000
+
+
+class GenerateKeywords(TypedDict, total=False):
+    """`GenerateOptions` as keyword arguments, for type checkers."""
+
+    max_new_tokens: int | None
+    min_new_tokens: int
+    stop: str | Sequence[str] | None
+    end_tokens: int | Sequence[int] | None
+    seed: int | Sequence[int | None] | None
+    samples: int
+    batch_size: int | None
+    chat: bool | None
+    logprobs: bool
+
+
+def _several(value: Any) -> Any:
+    return (value,) if isinstance(value, str | int) else value
+
+
+_Natural = Annotated[int, Field(ge=0)]
+_Positive = Annotated[int, Field(ge=1)]
+
+
+class GenerateOptions(Options):
+    name = "generate"
+
+    max_new_tokens: _Positive | None = None
+    """By default 128, or 512 for a chat reply, or what is left of the context window if that is less."""
+    min_new_tokens: _Natural = 0
+    """The end tokens are banned until this many tokens are written. A stop string still stops."""
+    stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...] | None, BeforeValidator(_several)] = None
+    end_tokens: Annotated[tuple[_Natural, ...] | None, BeforeValidator(_several)] = None
+    """Ids that end a text, in place of the model's own."""
+    seed: _Natural | tuple[_Natural | None, ...] | None = None
+    """One for all prompts, or one for each. Without one, a fresh seed is drawn and reported in `settings`."""
+    samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] = 1
+    batch_size: _Positive | None = None
+    """Searches that share a forward pass. By default it follows from the strategy and the lengths."""
+    chat: bool | None = False
+    """Whether plain text is sent as a user's message. None does so if the model is tuned for chat."""
+    logprobs: bool = False
+
+    def __post_init__(self) -> None:
+        if self.max_new_tokens is not None and self.min_new_tokens > self.max_new_tokens:
+            raise OptionError(f"min_new_tokens={self.min_new_tokens} is more than max_new_tokens={self.max_new_tokens}")
