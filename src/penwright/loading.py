@@ -6,11 +6,11 @@ from typing import Any, Literal, get_args
 import torch
 from transformers import PreTrainedModel
 
+from penwright.defaults import DEFAULT_MODEL
 from penwright.engine.backends import Backend, Engine, Precision
 from penwright.engine.checkpoint import Checkpoint, Traits, resolve_device
 from penwright.errors import OptionError
 from penwright.model import Model
-from penwright.options import DEFAULT_MODEL
 from penwright.specs import unknown
 
 
@@ -28,7 +28,7 @@ def load(
     """Open a model by its Hub name or folder, or wrap a transformers model and tokenizer, which stay as they are.
 
     `device="auto"` is a GPU if there is one; for a model that you hold, it is where that model is. `precision` is
-    exact by default; "int8" (CPU) and "bfloat16" trade accuracy for speed. `backend` forces what a probe otherwise picks.
+    exact by default; "int8" (CPU) and "bfloat16" trade accuracy for speed. `backend` overrides the probe's choice.
     """
     for option, value, choices in (
         ("precision", precision, get_args(Precision)),

@@ -8,7 +8,6 @@ from pydantic import BeforeValidator, Field
 from penwright.errors import OptionError
 from penwright.specs import Options
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_NEW_TOKENS = 128
 DEFAULT_REPLY_TOKENS = 512
 MAX_SAMPLES = 100_000

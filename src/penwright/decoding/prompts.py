@@ -28,7 +28,7 @@ def as_prompts(given: Any) -> list[Prompt]:
     """One bare string, one list of ids or one list of messages is a single prompt."""
     given = _plain(given)
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        return [given]
+        return [cast(Prompt, given)]
     listed = [_plain(item) for item in given]
     return [listed] if listed and isinstance(listed[0], numbers.Integral | Mapping) else listed
 

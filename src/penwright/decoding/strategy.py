@@ -99,8 +99,8 @@ class Strategy(Options):
         if self.repetition_penalty != 1:
             chosen.append(partial(repetition.penalise_repetition, penalty=self.repetition_penalty))
         if self.presence_penalty or self.frequency_penalty:
-            counts = {"presence": self.presence_penalty, "frequency": self.frequency_penalty}
-            chosen.append(partial(repetition.penalise_counts, **counts))
+            counts = partial(repetition.penalise_counts, presence=self.presence_penalty)
+            chosen.append(partial(counts, frequency=self.frequency_penalty))
         if self.dry:
             dry = partial(repetition.penalise_dry, multiplier=self.dry, base=self.dry_base)
             chosen.append(partial(dry, allowed=self.dry_allowed, breakers=self.dry_breakers))

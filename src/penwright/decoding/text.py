@@ -1,8 +1,8 @@
 """Turns tokens into text as they arrive, and finds stop strings in it."""
 
 import functools
-import os
 from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 _INCOMPLETE = "\ufffd"
@@ -43,7 +43,7 @@ class Detokenizer:
         for token in tokens:
             pending = (*text.pending, token)
             before, after = self.decode(text.anchor), self.decode(text.anchor + pending)
-            piece = after[len(os.path.commonprefix([before, after])) :]
+            piece = after[len(commonprefix([before, after])) :]  # noqa: RUF071 - these are texts, not paths
             if not piece or (piece.endswith(_INCOMPLETE) and len(pending) < _LONGEST_ANCHOR):
                 text = Text(text.settled, text.anchor, pending[-_LONGEST_ANCHOR:], piece)
             else:

@@ -1,6 +1,7 @@
 """Opens a model and its tokenizer from the Hub or a folder, without running anything that came with them."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,7 +94,7 @@ class Checkpoint:
                 "there is no such folder, and no such model on the Hub. If it is private, log in with `hf auth login`."
             )
         if isinstance(cause, hub_errors.LocalEntryNotFoundError | hub_errors.OfflineModeIsEnabled):
-            return "it is not a folder and is not downloaded, and the Hub did not provide it. Check the name and the network."
+            return "it is not a folder, not downloaded, and not to be had from the Hub. Check the name and the network."
         if "trust_remote_code" in message:
             return "it needs its own code to run. If you trust that code, pass trust_remote_code (--trust-remote-code)."
         if "model.safetensors" in message and not self.allow_pickle and isinstance(error, OSError):
@@ -108,14 +109,14 @@ class Checkpoint:
 def _quiet() -> Iterator[None]:
     """Reading local files is too quick for a progress bar, and what matters in the load report becomes an error."""
     shown, verbosity = transformers_logging.is_progress_bar_enabled(), transformers_logging.get_verbosity()
-    transformers_logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    transformers_logging.set_verbosity(max(verbosity, transformers_logging.ERROR))
+    transformers_logging.disable_progress_bar()
+    transformers_logging.set_verbosity(max(verbosity, logging.ERROR))
     try:
         yield
     finally:
         transformers_logging.set_verbosity(verbosity)
         if shown:
-            transformers_logging.enable_progress_bar()  # type: ignore[no-untyped-call]
+            transformers_logging.enable_progress_bar()
 
 
 def resolve_device(name: str) -> torch.device:
@@ -153,7 +154,7 @@ class Traits:
 
         def tokens(name: str, *sources: Any) -> tuple[int, ...]:
             stated = (getattr(source, name, None) for source in (model.generation_config, model.config, *sources))
-            found = next((value for value in stated if value is not None), [])
+            found: Any = next((value for value in stated if value is not None), [])
             return tuple(token for token in ([found] if isinstance(found, int) else found) if 0 <= token < vocabulary)
 
         def token(name: str, *sources: Any) -> int | None:

@@ -46,7 +46,7 @@ class RowwiseModel:
         self._config = model.config.get_text_config(decoder=True)
         _check_layers(self._config)
         self._encoder = model if encoder_only else model.get_encoder() if model.config.is_encoder_decoder else None
-        self._decoder = None if encoder_only else model.get_decoder()
+        self._decoder: Any = None if encoder_only else model.get_decoder()
         if self._decoder is model:
             self._decoder = model.base_model
         self._head = None if encoder_only else shadow(model, {id(self._decoder): _GivenStates()})

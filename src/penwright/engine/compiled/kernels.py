@@ -262,7 +262,7 @@ def _table(record: np.dtype[np.void], axes: int = 1) -> Any:
     return numba.types.Array(numba.from_dtype(record), axes, "C")
 
 
-@numba.njit(
+@numba.njit(  # type: ignore[untyped-decorator]
     numba.void(
         *map(_table, (tables.STAGE, tables.ARITHMETIC, tables.PRODUCT, tables.ATTENTION)),
         _table(tables.SPAN, 2),
@@ -278,14 +278,14 @@ def run(stages: Any, arithmetic: Any, products: Any, attention: Any, spans: Any,
     threads, stride = len(scratch), frames.strides[0]
     counters = np.zeros((len(stages), threads + 1, _COUNTER_PADDING), np.int64)
     for worker in numba.prange(threads):
-        base, space = np.int64(frames.ctypes.data), np.int64(scratch[worker].ctypes.data)
+        base, space = numba.int64(frames.ctypes.data), numba.int64(scratch[worker].ctypes.data)
         for index in range(len(stages)):
-            done = np.int64(counters[index, threads].ctypes.data)
+            done = numba.int64(counters[index, threads].ctypes.data)
             # A thread takes its own part of a stage and then any that is unclaimed, so the pass never waits for a
             # thread that the system has put aside: on a busy machine, barriers would make it tens of times slower.
             for turn in range(threads):
-                part = (np.int64(worker) + turn) % threads
-                claim = np.int64(counters[index, part].ctypes.data)
+                part = (numba.int64(worker) + turn) % threads
+                claim = numba.int64(counters[index, part].ctypes.data)
                 if not simd.observe(claim) and not simd.increment(claim):
                     tasks = (stages[index], arithmetic, products, attention, spans)
                     _work(*tasks, base, stride, len(frames), space, part, threads)

@@ -92,7 +92,8 @@ class CompiledNetwork:
     ) -> tuple[_Stack, Tensor]:
         tracer = Tracer(self._weights)
         tracer.pool_shapes |= shapes
-        program, states = tracer.record(lambda *rows: stack(*rows, tracer), torch.arange(ROWS), torch.arange(ROWS))
+        tokens, positions = torch.arange(ROWS), torch.arange(ROWS)
+        program, states = tracer.record(lambda *_: stack(tokens, positions, tracer), tokens, positions)
         return _Stack(program, tracer.pool_shapes), states
 
     def _run_stack(self, stack: _Stack, spans: Sequence[Span], spare: int) -> Floats:

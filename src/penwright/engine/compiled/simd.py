@@ -34,7 +34,7 @@ _STORED = {
 }
 
 
-class _Vector(types.Type):
+class _Vector(types.Type):  # type: ignore[misc]
     pass
 
 

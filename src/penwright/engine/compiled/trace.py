@@ -46,7 +46,7 @@ class Tracer(TorchDispatchMode):
     """Also the `Memory` of the traced pass, so that attention is recorded as one step."""
 
     def __init__(self, weights: Weights) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._weights = weights
         self._steps: list[Step] = []
         # The tensor is held so that its address, the key, is never reused.

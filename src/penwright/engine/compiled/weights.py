@@ -111,7 +111,7 @@ class Weights:
 
 
 def _narrowest_exact(source: Tensor) -> Storage:
-    """Many checkpoints hold 16-bit values. Keeping them so halves the bytes that a step reads, and changes no result."""
+    """Many checkpoints hold 16-bit values. Keeping them so halves the bytes that a step reads, and loses nothing."""
     rows = source if source.is_contiguous() else source.t()
     parts = rows.split(max(1, _PACK_ELEMENTS // rows.shape[1]))
     for storage in (Storage.BFLOAT16, Storage.FLOAT16):

@@ -1,0 +1,3 @@
+from penwright.cli import main
+
+main()

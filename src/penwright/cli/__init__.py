@@ -1,0 +1,50 @@
+"""The `penwright` command. Each subcommand is a thin module, imported only when it runs."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import cyclopts
+
+from penwright import __version__
+from penwright.cli.terminal import tell
+from penwright.errors import PenwrightError
+
+_COMMANDS = {
+    "generate": "Continue prompts, or answer them.",
+}
+
+app = cyclopts.App(
+    name="penwright",
+    help="Make language models write well.",
+    help_format="plaintext",
+    version=__version__,
+    exit_on_error=False,
+    print_error=False,
+    suppress_keyboard_interrupt=False,
+    result_action="return_none",
+    default_parameter=cyclopts.Parameter(negative=(), allow_leading_hyphen=False),
+)
+for _name, _summary in _COMMANDS.items():
+    app.command(f"penwright.cli.{_name}:{_name}", name=_name, help=_summary)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """A user's mistake ends with one message and status 2."""
+    status = 0
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
+            app(arguments)
+        sys.stdout.flush()
+    except (PenwrightError, cyclopts.CycloptsError) as error:
+        tell(f"error: {error}")
+        status = 2
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        # The reader has all it wants, as with `| head`. Python would otherwise complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

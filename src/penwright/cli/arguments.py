@@ -1,0 +1,117 @@
+"""The options that the commands which run a model have in common."""
+
+import contextlib
+import dataclasses
+import gc
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from penwright.errors import InputError, OptionError, PromptError
+
+if TYPE_CHECKING:
+    from penwright.data import Row
+    from penwright.model import Model
+    from penwright.options import GenerateKeywords
+
+
+@Parameter(name="*", group="Input")
+@dataclass(frozen=True, kw_only=True)
+class InputArguments:
+    input: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    """A file of prompts: text, JSON Lines, CSV, TSV or Parquet. - is standard input."""
+    field: str | None = None
+    """The column or key that holds the text, if it is not prompt or text."""
+    encoding: str = "utf-8"
+    """The file's encoding."""
+
+    def read(self, typed: Sequence[str] = ()) -> list["Row"]:
+        """The rows of the file, or the prompts typed on the command line as rows."""
+        from penwright.data import Row, read_rows
+
+        if self.input is None:
+            if self.field is not None or self.encoding != "utf-8":
+                raise OptionError("--field and --encoding apply only together with --input.")
+            if not typed:
+                raise InputError("Give a prompt, or a file of prompts with --input.")
+            return [Row(id=index, value=text, references=(), line=0, fields={}) for index, text in enumerate(typed)]
+        if typed:
+            raise OptionError("Give prompts or --input, not both.")
+        if rows := list(read_rows(self.input, field=self.field, encoding=self.encoding)):
+            return rows
+        raise InputError(f"{self._name} has no prompts.")
+
+    @contextlib.contextmanager
+    def naming_lines(self, rows: Sequence["Row"]) -> Iterator[None]:
+        """Let a complaint about one of these rows say where in the file it is."""
+        try:
+            yield
+        except PromptError as error:
+            if self.input is None:
+                raise
+            raise InputError(f"{self._name}, line {rows[error.index].line}: {error.reason}") from None
+
+    @property
+    def _name(self) -> str | None:
+        return "Standard input" if self.input == "-" else self.input
+
+
+@Parameter(name="*", group="Decoding")
+@dataclass(frozen=True, kw_only=True)
+class DecodingArguments:
+    max_new_tokens: int | None = None
+    """By default 128, or 512 for a chat reply."""
+    min_new_tokens: int = 0
+    """Ban the end token until this many are written."""
+    stop: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+    """End a text just before this string. May be repeated."""
+    end_tokens: Annotated[list[int] | None, Parameter(name="--end-token")] = None
+    """A token id that ends a text, in place of the model's own. May be repeated."""
+    seed: int | None = None
+    """Make sampling repeatable."""
+    samples: int = 1
+    """Results for each prompt; for a beam search, its best ones."""
+    batch_size: int | None = None
+    """Prompts decoded together. By default it follows from the strategy and the lengths."""
+    chat: Annotated[bool | None, Parameter(negative="--no-chat")] = None
+    """Send plain text as a user's message. By default, yes if the model is tuned for chat."""
+
+    def keywords(self) -> "GenerateKeywords":
+        """The options for `Model.generate`, checked before any model is loaded."""
+        from penwright.options import GenerateOptions
+
+        given: Any = dataclasses.asdict(self)
+        GenerateOptions(**given)
+        keywords: GenerateKeywords = given
+        return keywords
+
+
+@Parameter(name="*", group="Loading")
+@dataclass(frozen=True, kw_only=True)
+class LoadingArguments:
+    device: str = "auto"
+    """cpu, cuda, cuda:1 and so on."""
+    precision: Literal["float32", "bfloat16", "int8"] = "float32"
+    """float32 is exact; int8 is faster on a CPU and bfloat16 on a GPU."""
+    backend: Literal["auto", "compiled", "eager", "copying"] = "auto"
+    """Force a back end. By default a probe picks the fastest that fits."""
+    revision: str | None = None
+    """A branch, tag or commit on the Hub."""
+    trust_remote_code: bool = False
+    """Run code that comes with the model."""
+    allow_pickle: bool = False
+    """Open pickled weights, which can run code."""
+
+    def load(self, name: str) -> "Model":
+        # Importing torch and transformers makes a million objects that never die, and collecting among them is wasted.
+        gc.disable()
+        try:
+            from penwright.loading import load
+
+            return load(name, **dataclasses.asdict(self))
+        finally:
+            gc.collect(0)
+            gc.freeze()
+            gc.enable()

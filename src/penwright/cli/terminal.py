@@ -1,0 +1,53 @@
+"""Writing to the user's terminal. Results go to standard output, and all else to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a model's text cannot send commands to a terminal."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def show(text: str, end: str = "\n") -> None:
+    print(printable(text) if sys.stdout.isatty() else text, end=end, flush=True)
+
+
+def show_json(value: Any) -> None:
+    """One line of JSON, which is UTF-8 whatever the locale."""
+    sys.stdout.flush()
+    line = re.sub(
+        r"[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False)
+    )
+    sys.stdout.buffer.write(f"{line}\n".encode(errors="backslashreplace"))
+    sys.stdout.buffer.flush()
+
+
+def tell(message: str) -> None:
+    print(f"penwright: {printable(message)}", file=sys.stderr)
+
+
+def with_progress(items: Iterable[_Item], total: int, description: str) -> Iterator[_Item]:
+    """Show a progress bar while `items` are consumed, if standard error is a terminal."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (progress.TextColumn(description, markup=False), progress.BarColumn(), progress.MofNCompleteColumn())
+    bar = progress.Progress(
+        *columns,
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not console.is_terminal,
+        refresh_per_second=4,
+    )
+    with bar:
+        yield from bar.track(items, total=total)
