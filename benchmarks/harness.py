@@ -1,0 +1,89 @@
+"""Runs contestants in their own processes and environments, in alternating turns, and reports medians.
+
+Workers import this file too, so it uses the standard library alone.
+"""
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+HERE = Path(__file__).parent
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, help="a folder with wikitext/ and multi30k/ (see docs/benchmarks.md)")
+    parser.add_argument("--peers", default=str(HERE.parent / ".peers/bin/python"), help="the peers' Python")
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    return parser
+
+
+def environment(threads: int, **extra: str) -> dict[str, str]:
+    quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "PYTHONWARNINGS": "ignore"}
+    return os.environ | quiet | {"OMP_NUM_THREADS": str(threads)} | extra
+
+
+class Worker:
+    """A script that has loaded its model and answers requests through `serve`."""
+
+    def __init__(self, python: str, script: str, *script_arguments: str, threads: int) -> None:
+        command = [python, str(HERE / script), *script_arguments]
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment(threads))
+
+    def __call__(self, **request: Any) -> Any:
+        assert self._process.stdin
+        assert self._process.stdout
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        if not (answer := self._process.stdout.readline()):
+            raise SystemExit(f"{self._process.args!r} failed.")
+        return json.loads(answer)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.communicate()
+
+
+def serve(answer: Callable[..., Any]) -> None:
+    """The worker's side: call `answer` with each request's keywords. What libraries print goes to standard error."""
+    replies, sys.stdout = sys.stdout, sys.stderr
+    for line in sys.stdin:
+        print(json.dumps(answer(**json.loads(line))), file=replies, flush=True)
+
+
+def medians(contestants: Mapping[str, Callable[[], float]], turns: int) -> dict[str, float]:
+    """Each turn runs everyone once, so that a change in the machine's speed falls on all alike."""
+    results = [{name: measure() for name, measure in contestants.items()} for _ in range(turns)]
+    return {name: statistics.median(turn[name] for turn in results) for name in contestants}
+
+
+def memory(field: str) -> float:
+    """This process's `VmRSS` (resident) or `VmHWM` (peak), in megabytes. Linux only."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def machine(threads: int) -> str:
+    names = [
+        line.partition(":")[2].strip()
+        for line in Path("/proc/cpuinfo").read_text().splitlines()
+        if "model name" in line
+    ]
+    return f"{names[0] if names else platform.machine()}, {threads} threads"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Markdown, a row at a time as the rows are measured."""
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
