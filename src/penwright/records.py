@@ -50,6 +50,7 @@ class Score:
     """A metric's value, its 95% confidence interval, and the settings that it was measured under."""
 
     value: float
-    low: float
-    high: float
+    low: float | None
+    """None, as is `high`, where too few texts were scored to give an interval."""
+    high: float | None
     signature: str

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from penwright.errors import InputError
-from penwright.metrics import UNBOUNDED, evaluate, measure, paired_test
+from penwright.metrics import evaluate, measure, paired_test
 from penwright.metrics.estimates import RESAMPLES
 
 
@@ -31,15 +31,15 @@ def test_the_interval_of_distinct_covers_the_mean_of_other_samples():
     assert np.mean([score.high - score.low for score in scores]) < 6 * values.std()
 
 
-def test_too_few_texts_leave_the_whole_range_open():
+def test_too_few_texts_give_no_interval():
     scores = evaluate(["a b a b a b", *["short"] * 3], ["rep-2", "length"])
-    assert [(score.low, score.high) for score in scores.values()] == [(0, 100), (0, UNBOUNDED)]
+    assert [(score.low, score.high) for score in scores.values()] == [(None, None)] * 2
     assert "ci=none" in json.dumps(dataclasses.asdict(scores["length"]), allow_nan=False)
 
 
 def test_texts_that_cannot_be_scored_do_not_make_a_sample_larger():
     score = evaluate(["a b a b a b", *[""] * 30], "rep-2")["rep-2"]
-    assert (score.value, score.low, score.high) == (50, 0, 100)
+    assert (score.value, score.low, score.high) == (50, None, None)
     assert "empty=30" in score.signature
 
 

@@ -1,6 +1,7 @@
 """Opens a model and its tokenizer from the Hub or a folder, without running anything that came with them."""
 
 import contextlib
+import json
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from transformers.utils import logging as transformers_logging
 
 from penwright.errors import ModelError, OptionError
@@ -46,6 +48,21 @@ class Checkpoint:
             if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 2:
                 raise FileNotFoundError("it has no tokenizer files")
             return tokenizer
+
+        return self._open(read)
+
+    def settings(self, file: str) -> Any:
+        """The content of a JSON file that came with the model, or None if there is no such file."""
+
+        def read(name: str, *, local_files_only: bool = False, **_: Any) -> Any:
+            path: Any = Path(name, file)
+            if not Path(name).is_dir():
+                path = try_to_load_from_cache(name, file, revision=self.revision)
+                with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
+                    path = path or hf_hub_download(
+                        name, file, revision=self.revision, local_files_only=local_files_only
+                    )
+            return json.loads(Path(path).read_bytes()) if isinstance(path, str | Path) and Path(path).exists() else None
 
         return self._open(read)
 

@@ -56,6 +56,11 @@ class CopyingFrontier:
     def logits(self, picks: Sequence[tuple[Branches, Sequence[int]]]) -> list[Floats]:
         return [to_floats(branches.cache.logits[list(rows)]) for branches, rows in picks]
 
+    @torch.inference_mode()
+    def logits_along(self, text: Sequence[int]) -> Floats:
+        """[tokens, vocabulary] for a causal model. Here the head cannot be run apart from the rest."""
+        return to_floats(self._model(input_ids=self._tensor([text]), use_cache=False, return_dict=True).logits[0])
+
     def _forward(self, cache: _Cache) -> Tensor:
         unread = cache.tokens if cache.stock is None else cache.tokens[:, -1:]
         options = self._options | {"use_cache": self._reuse, "output_hidden_states": True, "return_dict": True}

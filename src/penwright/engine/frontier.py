@@ -1,14 +1,15 @@
 """What decoding asks of a model: start prompts, extend hypotheses, score the next token."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float32]
 Integers: TypeAlias = NDArray[np.int64]
+_Item = TypeVar("_Item")
 
 
 @dataclass(eq=False)
@@ -52,3 +53,17 @@ def split_rows(rows: Floats, counts: Sequence[int]) -> list[Floats]:
     """Views of consecutive runs of `counts` rows."""
     ends = np.cumsum(counts).tolist()
     return [rows[end - count : end] for count, end in zip(counts, ends, strict=True)]
+
+
+def batches(items: Iterable[_Item], size: Callable[[_Item], int], limit: int) -> Iterator[list[_Item]]:
+    """Consecutive items whose sizes add up to `limit` at most, or one item that is larger."""
+    batch: list[_Item] = []
+    total = 0
+    for item in items:
+        if batch and total + size(item) > limit:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size(item)
+    if batch:
+        yield batch

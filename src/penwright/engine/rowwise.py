@@ -46,9 +46,8 @@ class RowwiseModel:
         self._config = model.config.get_text_config(decoder=True)
         _check_layers(self._config)
         self._encoder = model if encoder_only else model.get_encoder() if model.config.is_encoder_decoder else None
-        self._decoder: Any = None if encoder_only else model.get_decoder()
-        if self._decoder is model:
-            self._decoder = model.base_model
+        decoder = None if encoder_only else model.get_decoder()
+        self._decoder = model.base_model if decoder is model else decoder
         self._head = None if encoder_only else shadow(model, {id(self._decoder): _GivenStates()})
         for module in model.modules():
             if hasattr(module, "config"):
@@ -108,6 +107,9 @@ class RowwiseModel:
             # RoBERTa and its kin count positions from just past the padding id.
             padding = getattr(getattr(stack, "embeddings", None), "padding_idx", None)
             inputs["position_ids"] = positions[:, None] if padding is None else positions[:, None] + (padding + 1)
+        if hasattr(getattr(stack, "embeddings", None), "token_type_embeddings"):
+            # BERT would gather these zeros by position, which the kernels cannot do.
+            inputs["token_type_ids"] = torch.zeros_like(tokens[:, None])
         if stack is self._decoder:
             inputs["use_cache"] = False
         output = stack(input_ids=tokens[:, None], penwright_pass=state, return_dict=True, **inputs)

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from penwright.engine.frontier import Branches, Floats, Growth, Integers, split_rows
+from penwright.engine.frontier import Branches, Floats, Growth, Integers, batches, split_rows
 
 PASS_TOKENS = 512
 """Prompts are read this many tokens at a time, which bounds the activations however long they are."""
@@ -120,16 +120,7 @@ def _read(cache: _Cache, prompt: Sequence[int]) -> Iterator[Span]:
 
 def _passes(spans: Iterator[Span]) -> Iterator[list[Span]]:
     """Only a prompt's last span is shorter than a pass, so two spans of one prompt never meet in the same pass."""
-    batch: list[Span] = []
-    tokens = 0
-    for span in spans:
-        if batch and tokens + len(span.tokens) > PASS_TOKENS:
-            yield batch
-            batch, tokens = [], 0
-        batch.append(span)
-        tokens += len(span.tokens)
-    if batch:
-        yield batch
+    return batches(spans, lambda span: len(span.tokens), PASS_TOKENS)
 
 
 def _grow(cache: _Cache, parents: Sequence[int], tokens: Sequence[int]) -> Span:

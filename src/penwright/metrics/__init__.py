@@ -1,13 +1,12 @@
 """Scores with confidence intervals, paired tests and signatures. Only metrics that need a model import torch."""
 
 from penwright.metrics.corpus import Corpus
-from penwright.metrics.estimates import UNBOUNDED, Difference, Estimate
+from penwright.metrics.estimates import Difference, Estimate
 from penwright.metrics.evaluation import evaluate, measure, paired_test, pairwise_utility
 from penwright.metrics.metric import Metric, SummedMetric, UndefinedScoreError
 from penwright.metrics.registry import metric_names, parse_metric
 
 __all__ = [
-    "UNBOUNDED",
     "Corpus",
     "Difference",
     "Estimate",

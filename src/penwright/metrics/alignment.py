@@ -51,7 +51,9 @@ def align(
     if splitter == "auto":  # References decide if they can, so that systems scored apart still agree.
         texts = [text for system in unpacked for example in system.references for text in example]
         splitter = choose_splitter(texts or [text for system in unpacked for text in system.outputs]).name
-    corpora = [Corpus(system.outputs, system.references, system.sources, SPLITTERS[splitter]) for system in unpacked]
+    corpora: list[Corpus] = []
+    for system in reversed(unpacked):
+        corpora.insert(0, Corpus(system.outputs, system.references, system.sources, SPLITTERS[splitter], (*corpora,)))
     if references is not None:
         for corpus in corpora:
             _look_for_misalignment(corpus)

@@ -26,6 +26,8 @@ class Corpus:
     references: Sequence[Sequence[str]]
     sources: Sequence[Prompt | None]
     splitter: Splitter
+    later: Sequence["Corpus"] = field(default=(), repr=False, compare=False)
+    """The systems that will be measured after this one, on the same examples."""
     _results: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
@@ -35,6 +37,16 @@ class Corpus:
         """`work(corpus, *arguments)`, done once however many metrics ask for it. The arguments must be hashable."""
         if (work, arguments) not in self._results:
             self._results[work, arguments] = work(self, *arguments)
+        return cast(Result, self._results[work, arguments])
+
+    def jointly(
+        self, work: Callable[[Sequence["Corpus"], *Arguments], Sequence[Result]], *arguments: *Arguments
+    ) -> Result:
+        """Like `shared`, for work that gives each of several systems a result, reading their references once."""
+        if (work, arguments) not in self._results:
+            corpora = [self, *self.later]
+            for corpus, result in zip(corpora, work(corpora, *arguments), strict=True):
+                corpus._results[work, arguments] = result
         return cast(Result, self._results[work, arguments])
 
     def output_tokens(self, split: Split) -> list[Tokens]:

@@ -1,6 +1,5 @@
 """Confidence intervals and paired tests, written once for every metric."""
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from statistics import NormalDist
@@ -17,8 +16,6 @@ Floats: TypeAlias = NDArray[np.float64]
 RESAMPLES = 1000
 MIN_EXAMPLES = 5
 """With fewer, even the span from the worst example to the best misses the truth far more than 5% of the time."""
-UNBOUNDED = sys.float_info.max
-"""The end of a range that has none. JSON cannot hold infinity."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ class Estimate:
         """This system minus another that was measured on the same examples."""
         if self.signature != other.signature:
             raise InputError(f"Cannot compare '{self.signature}' with '{other.signature}'. Measure them together.")
-        difference, span = self.value - other.value, min(self.bounds[1] - self.bounds[0], UNBOUNDED)
+        difference, span = self.value - other.value, self.bounds[1] - self.bounds[0]
         examples = min(self.examples, other.examples)
         low, high, method = _interval(difference, self.replicates - other.replicates, examples, (-span, span))
         return Difference(difference, low, high, f"{self.signature}|{method}", self.p_value(other))
@@ -86,10 +83,12 @@ def resamples(examples: int) -> Iterator[NDArray[np.intp]]:
         yield np.bincount(random.integers(examples, size=examples), minlength=examples)
 
 
-def _interval(value: float, replicates: Floats, examples: int, bounds: tuple[float, float]) -> tuple[float, float, str]:
+def _interval(
+    value: float, replicates: Floats, examples: int, bounds: tuple[float, float]
+) -> tuple[float | None, float | None, str]:
     """The 95% percentile interval, widened as Student's t widens the normal one."""
     if examples < MIN_EXAMPLES:
-        return *bounds, "ci=none"
+        return None, None, "ci=none"
     normal, freedom = NormalDist(), examples - 1
     z = normal.inv_cdf(0.975)
     t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)  # Cornish-Fisher

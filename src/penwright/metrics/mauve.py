@@ -37,8 +37,7 @@ def mauve(
     if seeds < 1 or scaling <= 0:
         raise OptionError(f"mauve needs seeds and scaling above zero, not {seeds} and {scaling}.")
     ours, theirs = np.asarray(generated, np.float64), np.asarray(human, np.float64)
-    if (texts := min(len(ours), len(theirs))) < MIN_TEXTS:
-        raise UndefinedScoreError(f"mauve needs {MIN_TEXTS} texts a side, and is best with thousands, but has {texts}.")
+    require_enough(texts := min(len(ours), len(theirs)))
     if ours.ndim != 2 or ours.shape[1:] != theirs.shape[1:]:
         raise InputError(f"mauve needs two arrays of [texts, features], not {ours.shape} and {theirs.shape}.")
 
@@ -64,6 +63,11 @@ def mauve(
         notes=f"scored={len(ours)}+{len(theirs)}|clusters={clusters}|over_seeds={by_seed.min():.3f}-{by_seed.max():.3f}",
         by_seed=tuple(by_seed.tolist()),
     )
+
+
+def require_enough(texts: int) -> None:
+    if texts < MIN_TEXTS:
+        raise UndefinedScoreError(f"mauve needs {MIN_TEXTS} texts a side, and is best with thousands, but has {texts}.")
 
 
 def divergence_area(p: ArrayLike, q: ArrayLike, scaling: float = 5.0) -> float:

@@ -32,6 +32,13 @@ class Metric(Options, ABC):
         """What decides the value besides the options."""
         return {"splitter": corpus.splitter.name}
 
+    def notes(self, corpus: Corpus) -> dict[str, int]:
+        """Counts that a reader should know of this system alone. Zeros are not shown."""
+        return {"empty": sum(not output.strip() for output in corpus.outputs)}
+
+    def footnote(self, corpus: Corpus) -> str:
+        return "|".join(f"{key}={count}" for key, count in self.notes(corpus).items() if count)
+
     def signature(self, corpus: Corpus) -> str:
         settings = self.settings(corpus)
         if self.needs_references:
@@ -72,14 +79,13 @@ class SummedMetric(Metric):
         [value] = reduce(statistics.sum(0, keepdims=True))
         if not np.isfinite(value):
             raise UndefinedScoreError(f"{self.spec} has no value: {self.why_undefined()}.")
-        empty = sum(not output.strip() for output in corpus.outputs)
         return SummedEstimate(
             value=float(value),
             replicates=reduce(np.array([draws @ statistics for draws in resamples(len(corpus))])),
             examples=int(statistics.any(axis=1).sum()),
             bounds=self.bounds,
             signature=self.signature(corpus),
-            notes=f"empty={empty}" if empty else "",
+            notes=self.footnote(corpus),
             statistics=statistics,
             reduce=reduce,
         )

@@ -1,6 +1,8 @@
 """Metrics by name. A metric's module is imported only when it is asked for."""
 
+import dataclasses
 from importlib import import_module
+from typing import Any
 
 from penwright.errors import OptionError
 from penwright.metrics.metric import Metric
@@ -17,6 +19,15 @@ _CLASSES = {
     "rouge-l": "rouge.RougeL",
     "rouge-lsum": "rouge.RougeLsum",
     "cider": "cider.Cider",
+    "perplexity": "likelihood.Perplexity",
+    "accuracy": "likelihood.Accuracy",
+    "rep": "likelihood.Rep",
+    "wrep": "likelihood.WrongRep",
+    "gen-ppl": "likelihood.GenerativePerplexity",
+    "coherence-logprob": "likelihood.LogprobCoherence",
+    "coherence": "coherence.Coherence",
+    "mauve": "mauve_texts.Mauve",
+    "bertscore": "bertscore.BertScore",
 }
 _ORDERS = {"rep": (2, 3, 4), "distinct": (1, 2, 3), "rouge": (1, 2)}
 _SHORTHANDS = {f"{family}-{n}": (f"{family}-n", {"n": str(n)}) for family, orders in _ORDERS.items() for n in orders}
@@ -26,11 +37,12 @@ def metric_names() -> list[str]:
     return sorted([*_CLASSES, *_SHORTHANDS])
 
 
-def parse_metric(spec: str | Metric) -> Metric:
-    """The metric that a spec such as `bleu:lowercase=true` names."""
+def parse_metric(spec: str | Metric, **overrides: Any) -> Metric:
+    """The metric that a spec such as `bleu:lowercase=true` names. Keywords set options too: `model=loaded_model`."""
     if isinstance(spec, Metric):
-        return spec
-    given, options = parse_spec(spec)
+        return dataclasses.replace(spec, **overrides) if overrides else spec
+    given, spelt = parse_spec(spec)
+    options = spelt | overrides
     name, implied = _SHORTHANDS.get(given, (given, {}))
     if name not in _CLASSES:
         raise OptionError(unknown("metric", given, metric_names()))

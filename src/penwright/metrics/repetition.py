@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from penwright.metrics.corpus import Corpus
-from penwright.metrics.estimates import UNBOUNDED, Floats
+from penwright.metrics.estimates import Floats
 from penwright.metrics.metric import SummedMetric, averaged
 from penwright.metrics.ngrams import Order, fingerprints, ngram_count, ngrams, recurring
 
@@ -88,7 +88,7 @@ class Length(SummedMetric):
     """The mean number of words in a text."""
 
     name: ClassVar[str] = "length"
-    bounds: ClassVar[tuple[float, float]] = (0.0, UNBOUNDED)
+    bounds: ClassVar[tuple[float, float]] = (0.0, np.inf)
 
     def statistics(self, corpus: Corpus) -> Floats:
         return averaged([len(words) for words in corpus.output_tokens(corpus.splitter.words)])

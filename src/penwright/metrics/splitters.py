@@ -27,6 +27,8 @@ _syllable_terms = _finder(rf"[[{_SYLLABIC}]&&[{_LETTERS}]]\p{{M}}*|(?:[[{_LETTER
 _syllables = _finder(f"[{_SYLLABIC}]")
 _hangul = _finder(_HANGUL)
 _other_unspaced = _finder(f"[{_OTHER_UNSPACED}]")
+_latin = _finder(r"\p{Latin}+")
+_not_latin = _finder(r"[\p{L}--\p{Latin}]")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,12 @@ def choose_splitter(texts: Iterable[str]) -> Splitter:
     total = votes.total()
     del votes["spaces"]
     return SPLITTERS[votes.most_common(1)[0][0] if votes.total() > _DECISIVE_SHARE * total else "spaces"]
+
+
+def in_latin_script(texts: Iterable[str]) -> bool:
+    """False once over a fifth of the texts have more letters of other scripts than Latin words."""
+    votes = [not text.isascii() and len(_not_latin(text)) > len(_latin(text)) for text in texts if text.strip()]
+    return sum(votes) <= _DECISIVE_SHARE * len(votes)
 
 
 def _vote(text: str) -> str:
