@@ -1,7 +1,10 @@
 """Writing results."""
 
+import csv
+import itertools
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,21 +12,37 @@ from typing import Any
 from penwright.data.lines import open_binary
 from penwright.errors import InputError
 
+_CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"} | dict.fromkeys(
+    range(0x7F, 0xA0), 0xFFFD
+)
+# A spreadsheet that expects semicolons or tabs ignores the quotes, and starts a cell after those and after line breaks.
+_FORMULA_START = re.compile(r"""(^|[;\t\n])(?=[ "]*[=+\-@＝＋－＠])""")
+
 
 def write_jsonl(path: str | Path, rows: Iterable[Mapping[str, Any]], *, overwrite: bool = False) -> int:
     """Write one JSON object a line, gzipped if `path` ends in `.gz`, and return how many.
 
-    The file is opened before the first row is asked for, so that a bad path fails before long work,
+    A bad path fails before the first row is asked for, an old file stays until there is a row to put in its place,
     and each row is flushed, so that an interrupted run keeps all that it finished.
     """
     path = Path(path)
     with _explaining_failure(path):
         if not overwrite and path.is_file() and path.stat().st_size:
             raise InputError(f"{path} already exists. Choose another name, or ask to overwrite it.")
+        is_new = not path.exists()
+        path.open("ab").close()
+    try:
+        rows = iter(rows)
+        first = list(itertools.islice(rows, 1))
+    except BaseException:
+        if is_new:
+            path.unlink()
+        raise
+    with _explaining_failure(path):
         file = open_binary(path, "wb")
     count = 0
     try:
-        for row in rows:
+        for row in itertools.chain(first, rows):
             # A lone surrogate has no UTF-8 form, and its backslash form is its JSON escape.
             line = f"{json.dumps(dict(row), ensure_ascii=False)}\n".encode(errors="backslashreplace")
             with _explaining_failure(path):
@@ -34,6 +53,39 @@ def write_jsonl(path: str | Path, rows: Iterable[Mapping[str, Any]], *, overwrit
         with _explaining_failure(path):
             file.close()
     return count
+
+
+def write_csv(path: str | Path, rows: Iterable[Sequence[str]]) -> None:
+    """Write a new file that spreadsheets open as UTF-8, and in which they find no formula."""
+    path = Path(path)
+    with _explaining_failure(path), path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:
+        csv.writer(file).writerows([_FORMULA_START.sub(r"\1'", _visible(cell)) for cell in row] for row in rows)
+
+
+def write_text(path: str | Path, text: str, *, replaces: str) -> None:
+    """Write a new file, or replace one that starts with `replaces`."""
+    check_writable(path, replaces=replaces)
+    with _explaining_failure(Path(path)):
+        Path(path).write_text(_visible(text), encoding="utf-8", errors="replace")
+
+
+def check_writable(path: str | Path, *, replaces: str | None = None) -> None:
+    """Fail now, and not after long work, unless `path` can be made or is a file that starts with `replaces`."""
+    path = Path(path)
+    with _explaining_failure(path):
+        if not path.exists():
+            path.touch(exist_ok=False)
+            path.unlink()
+            return
+        if replaces is not None and path.is_file():
+            with path.open("r+b") as file:
+                if file.read(len(replaces.encode())) in (b"", replaces.encode()):
+                    return
+    raise InputError(f"{path} already exists, and penwright will not replace it. Choose another name.")
+
+
+def _visible(text: str) -> str:
+    return text.translate(_CONTROL_PICTURES)
 
 
 @contextmanager
