@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from penwright.comparison import compare as compare
     from penwright.decoding.filters import History as History
     from penwright.decoding.strategies import Auto as Auto
     from penwright.decoding.strategies import Beam as Beam
@@ -24,7 +25,16 @@ if TYPE_CHECKING:
     from penwright.errors import ModelError as ModelError
     from penwright.errors import OptionError as OptionError
     from penwright.errors import PenwrightError as PenwrightError
+    from penwright.inspection import inspect as inspect
     from penwright.loading import load as load
+    from penwright.metrics import Difference as Difference
+    from penwright.metrics import Metric as Metric
+    from penwright.metrics import SummedMetric as SummedMetric
+    from penwright.metrics import UndefinedScoreError as UndefinedScoreError
+    from penwright.metrics import evaluate as evaluate
+    from penwright.metrics import measure as measure
+    from penwright.metrics import paired_test as paired_test
+    from penwright.metrics import parse_metric as parse_metric
     from penwright.model import Model as Model
     from penwright.records import Generation as Generation
     from penwright.records import Score as Score
@@ -32,12 +42,15 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "comparison": "compare",
     "decoding.filters": "History",
     "decoding.strategies": "Auto Beam Calibrated Contrastive Diverse Greedy Sample",
     "decoding.strategy": "Strategy parse_strategy register",
     "decoding.tree": "Hypothesis Tree",
     "errors": "InputError ModelError OptionError PenwrightError",
+    "inspection": "inspect",
     "loading": "load",
+    "metrics": "Difference Metric SummedMetric UndefinedScoreError evaluate measure paired_test parse_metric",
     "model": "Model",
     "records": "Generation Score",
 }
