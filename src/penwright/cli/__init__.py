@@ -14,6 +14,10 @@ from penwright.errors import PenwrightError
 
 _COMMANDS = {
     "generate": "Continue prompts, or answer them.",
+    "compare": "Set strategies and models side by side, and beside human text.",
+    "evaluate": "Score texts, with 95% intervals.",
+    "inspect": "Tell whether plain contrastive search will work on a model.",
+    "ratings": "Score the rating sheets that people filled in.",
 }
 
 app = cyclopts.App(

@@ -1,0 +1,105 @@
+"""`penwright compare`."""
+
+import gc
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from penwright.cli.arguments import DecodingArguments, InputArguments, LoadingArguments
+from penwright.cli.terminal import printable, show, show_json, tell, with_progress
+from penwright.defaults import DEFAULT_MODEL
+from penwright.errors import OptionError
+
+if TYPE_CHECKING:
+    from penwright.comparison import Comparison
+    from penwright.model import Model
+
+
+def compare(
+    *prompt: str,
+    model: list[str] | None = None,
+    strategy: list[str] | None = None,
+    metric: list[str] | None = None,
+    task: Annotated[bool | None, Parameter(negative="--no-task")] = None,
+    source: InputArguments = InputArguments(),
+    decoding: DecodingArguments = DecodingArguments(),
+    loading: LoadingArguments = LoadingArguments(),
+    json: Annotated[bool, Parameter(group="Output")] = False,
+    report: Annotated[Path | None, Parameter(group="Output")] = None,
+    sheet: Annotated[Path | None, Parameter(group="Output")] = None,
+    key: Annotated[Path | None, Parameter(group="Output")] = None,
+) -> None:
+    """Set strategies and models side by side, and beside human text.
+
+    Args:
+        prompt: Text to continue, or to answer if the model is tuned for chat.
+        model: A name on the Hugging Face Hub, or a folder. May be repeated.
+        strategy: A spec, or a sweep such as 'contrastive:alpha=0.4|0.6'. May be repeated. By default greedy, beam
+            search, nucleus sampling, contrastive search and auto.
+        metric: A name or spec. May be repeated. By default diversity, gen-ppl, coherence and length; for a task, chrf,
+            bleu, rouge-l and length.
+        task: The references are answers to match, not continuations. By default, yes for encoder-decoder models and
+            in chat.
+        json: Print one JSON object.
+        report: Write an HTML report to this file.
+        sheet: Write a blinded CSV for people to rate. `penwright ratings` scores it.
+        key: Where the sheet's key goes. By default NAME.key.jsonl beside it.
+    """
+    from penwright import comparison
+    from penwright.comparison.ratings import key_path
+    from penwright.comparison.running import DEFAULT_STRATEGIES
+    from penwright.report import check_report, comparison_page, write_report
+
+    options, rows = decoding.keywords(), source.read(prompt)
+    if key and not sheet:
+        raise OptionError("--key applies only together with --sheet.")
+    if sheet:
+        comparison.check_sheet(sheet, key)
+    if report:
+        check_report(report)
+        if sheet and report.resolve() in (sheet.resolve(), key_path(sheet, key).resolve()):
+            raise OptionError(f"{report} cannot hold both the report and the rating sheet or its key.")
+
+    def load(name: str) -> "Model":
+        loaded = loading.load(name)
+        gc.unfreeze()  # A frozen model would never be freed.
+        return loaded
+
+    with source.naming_lines(rows):
+        found = comparison.compare(
+            [row.value for row in rows],
+            strategy or DEFAULT_STRATEGIES,
+            models=model or DEFAULT_MODEL,
+            references=[row.references for row in rows],
+            ids=[row.id for row in rows],
+            metrics=metric,
+            task=task,
+            load=load,
+            progress=with_progress,
+            **options,
+        )
+    if report:
+        write_report(report, comparison_page(found))
+        tell(f"wrote {report}")
+    if sheet:
+        tell(f"wrote {sheet}; keep its key, {comparison.write_sheet(found, sheet, key)}, from the raters")
+    if json:
+        show_json(found.to_json())
+    else:
+        _show(found)
+
+
+def _show(found: "Comparison") -> None:
+    from penwright.cli.tables import score_cells, show_signatures, show_table, show_text
+    from penwright.report.repeats import split_repeats
+
+    systems, metrics = found.systems, found.metrics
+    if len(found.prompts) == 1:
+        for system in systems:
+            show_text(system.name, split_repeats(system.texts[0].strip()))
+    columns = [score_cells([system.scores.get(name) for system in systems], stacked=True) for name in metrics]
+    speeds = [f"{system.tokens_per_second:.0f}" if system.seconds else "-" for system in systems]
+    show_table(["setting", *metrics, "tok/s"], zip([system.name for system in systems], *columns, speeds, strict=True))
+    show_signatures(map(found.scores, metrics))
+    show(f"\n{printable(found.verdict.sentence)}")

@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+REFERENCES = [
+    f"{animal} number {n} sat on the mat all day"
+    for n, animal in enumerate(["cat", "dog", "hen", "fox", "owl", "elk", "ant", "bee"])
+]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, rows):
+        lines = (row if isinstance(row, str) else json.dumps(row) for row in rows)
+        (tmp_path / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        return tmp_path / name
+
+    return write
+
+
+def test_json_has_the_promised_shape(run_cli, write):
+    [scores] = run_cli("evaluate", write("out.txt", ["a b a b a b"] * 5), "--metric", "rep-2", "--json").rows
+    assert list(scores) == ["rep-2"]
+    assert list(scores["rep-2"]) == ["value", "low", "high", "signature"]
+    assert scores["rep-2"]["value"] == 50
+
+
+def test_the_table_gives_intervals_and_signatures(run_cli, write):
+    out = run_cli("evaluate", write("out.txt", REFERENCES), "--references", write("ref.txt", REFERENCES)).out
+    assert "100.0 (100.0 to 100.0)" in next(line for line in out.splitlines() if line.startswith("bleu"))
+    assert "|refs=1|texts=8|ci=bootstrap" in out
+
+
+def test_results_bring_their_own_references(run_cli, write):
+    results = write("out.jsonl", [{"prompt": "p", "text": text, "references": [text]} for text in REFERENCES])
+    assert run_cli("evaluate", results, "--metric", "chrf", "--json").rows[0]["chrf"]["value"] == 100
+
+
+def test_a_baseline_gets_a_paired_test(run_cli, write):
+    ours = write("ours.jsonl", [{"id": f"x{n}", "text": text, "references": text} for n, text in enumerate(REFERENCES)])
+    arguments = ("evaluate", ours, "--baseline", write("base.txt", ["the mat"] * 8), "--metric", "chrf")
+    chrf = run_cli(*arguments, "--json").rows[0]["chrf"]
+    assert chrf["difference"]["value"] == pytest.approx(100 - chrf["baseline"]["value"])
+    assert chrf["difference"]["p_value"] < 0.05
+    assert f"+{chrf['difference']['value']:.1f}" in run_cli(*arguments).out
+
+
+@pytest.mark.parametrize(
+    ("theirs", "cause"),
+    [
+        ([{"id": 1, "text": "b"}, {"id": 0, "text": "a"}], "differ in the id of example 1"),
+        ([{"text": "a", "references": "other"}, {"text": "b"}], "differ in the references of example 1"),
+        ([{"text": "a"}], "has 2 outputs but"),
+    ],
+)
+def test_a_baseline_for_other_examples_is_refused(run_cli, write, theirs, cause):
+    ours = write("ours.jsonl", [{"id": n, "text": "a", "references": "r"} for n in range(2)])
+    outcome = run_cli("evaluate", ours, "--baseline", write("theirs.jsonl", theirs))
+    assert outcome.status == 2
+    assert cause in outcome.err
+
+
+def test_several_samples_of_a_prompt_bring_a_warning(run_cli, write):
+    results = write("out.jsonl", [{"id": 0, "text": text} for text in REFERENCES])
+    assert "share an id" in run_cli("evaluate", results).err
+
+
+@pytest.mark.parametrize(("metric", "cause"), [("blue", "Did you mean 'bleu'"), ("bleu", "needs a reference")])
+def test_a_mistake_is_one_message(run_cli, write, metric, cause):
+    outcome = run_cli("evaluate", write("out.txt", REFERENCES), "--metric", metric)
+    assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
+    assert cause in outcome.err
+
+
+def test_model_free_metrics_import_no_torch(write):
+    path = write("out.txt", REFERENCES)
+    command = [sys.executable, "-X", "importtime", "-m", "penwright", "evaluate", "-", "--references", path]
+    done = subprocess.run(command, input=path.read_text(), capture_output=True, text=True, check=True)
+    assert "rouge-l" in done.stdout
+    assert not {"torch", "transformers"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
