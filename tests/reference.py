@@ -61,7 +61,7 @@ def contrastive(plain, limit, k, alpha):
 
 
 def beam(plain, limit, width, length_penalty=1.0, groups=1, penalty=0.0):
-    """Every finished hypothesis as (score, tokens), best first. It never stops early."""
+    """Finished hypotheses as (score, tokens), best first. A group stops when its best beam could not now join them."""
     size = width // groups
     beams, finished = [[(0.0, [])] for _ in range(groups)], [[] for _ in range(groups)]
     for length in range(1, limit + 1):
@@ -79,4 +79,8 @@ def beam(plain, limit, width, length_penalty=1.0, groups=1, penalty=0.0):
             finished[group] += [(total / length**length_penalty, tokens) for total, tokens in over]
             beams[group] = [candidate for candidate in candidates if candidate[1][-1] not in plain.ends][:size]
             taken += [tokens[-1] for _, tokens in beams[group]]
+            if candidates and len(finished[group]) >= size:
+                leader = (candidates if groups > 1 else beams[group])[0][0] / length**length_penalty
+                if leader <= sorted(finished[group])[-size][0]:
+                    beams[group] = []
     return sorted((result for results in finished for result in sorted(results, reverse=True)[:size]), reverse=True)

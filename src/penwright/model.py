@@ -18,8 +18,10 @@ from penwright.errors import InputError, OptionError, PromptError
 from penwright.options import DEFAULT_NEW_TOKENS, DEFAULT_REPLY_TOKENS, GenerateKeywords, GenerateOptions
 from penwright.records import Generation, Prompt
 
-_WORTH_COMPILING = 2048
-"""A job of this many new tokens ends sooner if it waits for the kernels than if it starts without them."""
+_WORTH_COMPILING = 600
+"""Work of this many steps ends sooner if it waits for the kernels than if it goes on without them."""
+_ROWS_PER_STEP = 4
+"""About this many rows of a batch cost as much as a step of their own."""
 
 
 class Model:
@@ -32,6 +34,7 @@ class Model:
             tokenizer, vocabulary=traits.vocabulary, window=traits.window, opening=traits.opening
         )
         self._calibration: tuple[object, tuple[Floats, Floats]] | None = None
+        self._steps_asked = 0
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, backend={self.engine.backend!r}, precision={self.engine.precision!r})"
@@ -51,9 +54,9 @@ class Model:
         """Like `generate`, but hands each result over as soon as its turn comes. Every prompt is checked at once."""
         settings = GenerateOptions(**options)  # type: ignore[arg-type]
         jobs = self._plan(as_prompts(prompts), parse_strategy(strategy), settings)
-        if sum(job.rules.max_new_tokens * job.samples for job in jobs) >= _WORTH_COMPILING:
-            self.warm_up()
-        return run_jobs(_Run(self), jobs, settings.batch_size)
+        lengths = [job.rules.max_new_tokens for job in jobs]
+        self._steps_asked += max(*lengths, 0, sum(lengths) * settings.samples // _ROWS_PER_STEP)
+        return run_jobs(self._begin(), jobs, settings.batch_size)
 
     def stream(self, prompt: Prompt, strategy: str | Strategy = "auto", **options: Unpack[GenerateKeywords]) -> Stream:
         """Yield one prompt's continuation in pieces of text, which join to what `generate` gives."""
@@ -61,7 +64,10 @@ class Model:
         jobs = self._plan(as_prompts(prompt), parse_strategy(strategy), settings)
         if len(jobs) != 1 or settings.samples != 1:
             raise OptionError("stream takes one prompt and samples=1. Use generate for more.")
-        return Stream(_Run(self), jobs[0])
+        # A reader is waiting for the first words, so this job's own length is no reason to compile first.
+        run = self._begin()
+        self._steps_asked += jobs[0].rules.max_new_tokens
+        return Stream(run, jobs[0])
 
     def warm_up(self) -> None:
         """Do any one-time compilation now, so that every later call runs at full speed."""
@@ -80,6 +86,11 @@ class Model:
     @functools.cached_property
     def is_tuned_for_chat(self) -> bool:
         return self.prompts.is_tuned_for_chat(self.traits.end_tokens)
+
+    def _begin(self) -> "_Run":
+        if self._steps_asked >= _WORTH_COMPILING:
+            self.warm_up()
+        return _Run(self)
 
     def _calibration_ids(self, text: str) -> Sequence[int]:
         return [token % self.traits.vocabulary for token in self.prompts.text(text)]

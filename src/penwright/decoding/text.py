@@ -44,10 +44,13 @@ class Detokenizer:
             pending = (*text.pending, token)
             before, after = self.decode(text.anchor), self.decode(text.anchor + pending)
             piece = after[len(commonprefix([before, after])) :]  # noqa: RUF071 - these are texts, not paths
-            if not piece or (piece.endswith(_INCOMPLETE) and len(pending) < _LONGEST_ANCHOR):
-                text = Text(text.settled, text.anchor, pending[-_LONGEST_ANCHOR:], piece)
-            else:
+            if piece and not piece.endswith(_INCOMPLETE):
                 text = Text(text.settled + piece, pending)
+            elif len(pending) > _LONGEST_ANCHOR and text.tail and piece[:-1].startswith(text.tail):
+                # A long run of bytes that make no characters: what the newest token left alone is final.
+                text = Text(text.whole, text.pending, (token,), piece[len(text.tail) :])
+            else:
+                text = Text(text.settled, text.anchor, pending, piece)
         return text
 
 

@@ -1,8 +1,8 @@
 """Opens a model and its tokenizer from the Hub or a folder, without running anything that came with them."""
 
 import contextlib
-import json
 import logging
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
+from huggingface_hub import snapshot_download
 from transformers.utils import logging as transformers_logging
 
 from penwright.errors import ModelError, OptionError
@@ -51,18 +52,12 @@ class Checkpoint:
 
         return self._open(read)
 
-    def settings(self, file: str) -> Any:
-        """The content of a JSON file that came with the model, or None if there is no such file."""
+    def folder(self, *patterns: str) -> Path:
+        """A folder with those of the model's files that match. Only the Hub can tell which exist, so it is asked."""
 
-        def read(name: str, *, local_files_only: bool = False, **_: Any) -> Any:
-            path: Any = Path(name, file)
-            if not Path(name).is_dir():
-                path = try_to_load_from_cache(name, file, revision=self.revision)
-                with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
-                    path = path or hf_hub_download(
-                        name, file, revision=self.revision, local_files_only=local_files_only
-                    )
-            return json.loads(Path(path).read_bytes()) if isinstance(path, str | Path) and Path(path).exists() else None
+        def read(name: str, **_: Any) -> Path:
+            local = Path(name).is_dir()
+            return Path(name if local else snapshot_download(name, revision=self.revision, allow_patterns=[*patterns]))
 
         return self._open(read)
 
@@ -93,25 +88,36 @@ class Checkpoint:
             with _quiet():
                 try:
                     return read(self.name, local_files_only=True, **options)
-                except OSError:
+                except (OSError, hub_errors.HFValidationError):
                     if Path(self.name).is_dir():
                         raise
-            return read(self.name, **options)
+            self._require_on_hub()
+            with _without_conversion():
+                return read(self.name, **options)
         except Exception as error:
             raise ModelError(f"Cannot open the model {self.name!r}: {self._explain(error)}") from error
 
+    def _require_on_hub(self) -> None:
+        """One request with no retries. A download would spend half a minute on them before it gave up."""
+        try:
+            get_hf_file_metadata(hf_hub_url(self.name, "config.json", revision=self.revision))
+        except hub_errors.GatedRepoError:
+            reason = "it is gated. Accept its terms on the Hub, then log in with `hf auth login`."
+        except hub_errors.RevisionNotFoundError:
+            reason = f"it has no revision {self.revision!r}."
+        except hub_errors.EntryNotFoundError:
+            reason = "it has no config.json, so it is not a transformers model."
+        except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
+            reason = "there is no such folder, and no such model on the Hub. If it is private, run `hf auth login`."
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0][:80] or type(error).__name__
+            reason = f"it is not a folder or a download, and the Hub failed ({cause}). Check the name and the network."
+        else:
+            return
+        raise ModelError(reason)
+
     def _explain(self, error: BaseException) -> str:
-        message, cause = str(error), error.__cause__
-        if isinstance(cause, hub_errors.GatedRepoError):
-            return "it is gated. Accept its terms on the Hub, then log in with `hf auth login`."
-        if isinstance(cause, hub_errors.RevisionNotFoundError):
-            return f"it has no revision {self.revision!r}."
-        if isinstance(cause, hub_errors.RepositoryNotFoundError | hub_errors.HFValidationError) or "Repo id" in message:
-            return (
-                "there is no such folder, and no such model on the Hub. If it is private, log in with `hf auth login`."
-            )
-        if isinstance(cause, hub_errors.LocalEntryNotFoundError | hub_errors.OfflineModeIsEnabled):
-            return "it is not a folder, not downloaded, and not to be had from the Hub. Check the name and the network."
+        message = str(error)
         if "trust_remote_code" in message:
             return "it needs its own code to run. If you trust that code, pass trust_remote_code (--trust-remote-code)."
         if "model.safetensors" in message and not self.allow_pickle and isinstance(error, OSError):
@@ -134,6 +140,19 @@ def _quiet() -> Iterator[None]:
         transformers_logging.set_verbosity(verbosity)
         if shown:
             transformers_logging.enable_progress_bar()
+
+
+@contextlib.contextmanager
+def _without_conversion() -> Iterator[None]:
+    """Finding no safetensors, transformers would ask a public service to convert the model in a pull request."""
+    switch = "DISABLE_SAFETENSORS_CONVERSION"
+    was_unset = switch not in os.environ
+    os.environ.setdefault(switch, "1")
+    try:
+        yield
+    finally:
+        if was_unset:
+            os.environ.pop(switch, None)
 
 
 def resolve_device(name: str) -> torch.device:

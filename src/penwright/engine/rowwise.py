@@ -6,6 +6,7 @@ can then share a pass with no padding, and penwright needs no forward pass of it
 
 import copy
 import itertools
+import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
@@ -53,6 +54,7 @@ class RowwiseModel:
             if hasattr(module, "config"):
                 module.config._attn_implementation_internal = _ATTENTION
                 module.warn_if_padding_and_no_attention_mask = _ignore
+        self._running = threading.Lock()
         self._positions = [
             _GivenPositions.install(stack)
             for stack in (self._encoder, self._decoder)
@@ -101,8 +103,6 @@ class RowwiseModel:
         return logits
 
     def _run(self, stack: Any, tokens: Tensor, positions: Tensor, state: "_Pass", **inputs: Any) -> Tensor:
-        for table in self._positions:
-            table.positions = positions[:, None]
         if not (self.has_encoder and self.has_decoder):
             # RoBERTa and its kin count positions from just past the padding id.
             padding = getattr(getattr(stack, "embeddings", None), "padding_idx", None)
@@ -112,7 +112,10 @@ class RowwiseModel:
             inputs["token_type_ids"] = torch.zeros_like(tokens[:, None])
         if stack is self._decoder:
             inputs["use_cache"] = False
-        output = stack(input_ids=tokens[:, None], penwright_pass=state, return_dict=True, **inputs)
+        with self._running:
+            for table in self._positions:
+                table.positions = positions[:, None]
+            output = stack(input_ids=tokens[:, None], penwright_pass=state, return_dict=True, **inputs)
         if not state.calls:
             raise UnsupportedError("its attention cannot be replaced")
         states: Tensor = output.last_hidden_state[:, 0]

@@ -56,5 +56,6 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.relu.default: lambda x: x.clamp_min(0),
     aten.rsqrt.default: lambda x: torch.ones(()) / x.sqrt(),
     aten.silu.default: lambda x: x * x.sigmoid(),
+    aten.stack.default: lambda parts, axis=0: torch.cat([part.unsqueeze(axis) for part in parts], axis),
     aten.tanh.default: lambda x: (x * 2).sigmoid() * 2 - 1,
 }

@@ -12,6 +12,7 @@ import importlib.metadata
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ import platformdirs
 
 _KERNELS = "penwright.engine.compiled.kernels"
 _CHECKSUM = "checksum"
+_builders: list[subprocess.Popen[bytes]] = []
 
 
 def is_ready() -> bool:
@@ -32,45 +34,46 @@ def is_ready() -> bool:
 
 
 def load() -> ModuleType:
-    """The kernels' module. Takes several seconds if it has to be built, or if another process is building it."""
+    """The kernels' module. Takes several seconds if they have to be built."""
     if _KERNELS in sys.modules:
         return importlib.import_module(_KERNELS)
-    folder = _folder()
-    with contextlib.ExitStack() as stack:
-        if not _is_intact(folder):
-            try:
-                folder.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(f"{folder}.lock"))
-                folder = folder if _is_intact(folder) else stack.enter_context(_building(folder))
-            except OSError:
-                # The cache cannot be written, so this process builds kernels for itself alone.
-                folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        import numba
+    import numba
 
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    # The background builder runs only on idle cores, so waiting for it could take any time at all.
+    while _builders:
+        _builders.pop().terminate()
+    folder = _folder()
+    with contextlib.nullcontext(folder) if _is_intact(folder) else _building(folder) as source:
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(source)
         try:
             return importlib.import_module(_KERNELS)
         finally:
             numba.config.CACHE_DIR = theirs
 
 
-@functools.cache
-def build_in_background() -> subprocess.Popen[bytes]:
-    """Start one builder, which outlives a short run so that the next one finds the kernels."""
-    silent = subprocess.DEVNULL
-    command = [sys.executable, "-P", "-m", __name__]
-    return subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent, start_new_session=True)
+def build_in_background() -> None:
+    """Start a builder that takes only idle time, and outlives a short run so that the next one finds the kernels."""
+    if not _builders:
+        silent, command = subprocess.DEVNULL, [sys.executable, "-P", "-m", __name__]
+        _builders.append(subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent, process_group=0))
 
 
 @contextlib.contextmanager
 def _building(folder: Path) -> Iterator[Path]:
-    draft = folder.with_suffix(".draft")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir()
-    yield draft
-    (draft / _CHECKSUM).write_text(_checksum(draft))
-    shutil.rmtree(folder, ignore_errors=True)
-    draft.rename(folder)
+    """A draft folder that then becomes `folder`. Where the cache cannot be written, it serves this process alone."""
+    with contextlib.suppress(OSError):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(
+        dir=folder.parent if os.access(folder.parent, os.W_OK | os.X_OK) else None
+    ) as scratch:
+        draft = Path(scratch) / folder.name
+        draft.mkdir()
+        yield draft
+        with contextlib.suppress(OSError):
+            (draft / _CHECKSUM).write_text(_checksum(draft))
+            if not _is_intact(folder):
+                shutil.rmtree(folder, ignore_errors=True)
+                draft.rename(folder)
 
 
 def _folder() -> Path:
@@ -102,5 +105,8 @@ def _is_intact(folder: Path) -> bool:
 
 if __name__ == "__main__":
     if hasattr(os, "nice"):
-        os.nice(10)
-    load()
+        os.nice(19)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    # One builder at a time is enough, however many short runs start one.
+    with filelock.FileLock(_folder().parent / "builder.lock", blocking=False):
+        load()

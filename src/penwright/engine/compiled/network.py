@@ -59,6 +59,7 @@ class _Stack:
 class CompiledNetwork:
     """Holds its own copy of the weights, so the torch model can be dropped."""
 
+    @torch.inference_mode(False)  # In that mode torch would hand the tracer its operators undecomposed.
     def __init__(self, model: RowwiseModel, *, int8: bool = False) -> None:
         threads = torch.get_num_threads()
         self._kernels = kernel_cache.load()

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from penwright.engine.compiled import tables
 from penwright.engine.compiled.simd import PANEL
 from penwright.engine.compiled.tables import FLOAT, Work
+from penwright.engine.frontier import UnsupportedError
 
 _RECORDS = {
     Work.ARITHMETIC: tables.ARITHMETIC,
@@ -115,6 +116,8 @@ def _place(steps: Sequence[Step], inputs: Sequence[Buffer], output: Buffer) -> i
     for buffer in inputs:
         admit(buffer)
     for step in steps:
+        if any(buffer.start < 0 for buffer in step.reads):
+            raise UnsupportedError("it uses a tensor that the trace never saw made")
         if step.writes is not None and step.writes.start < 0:
             admit(step.writes)
         live[:] = [buffer for buffer in live if last_read.get(buffer) is not step]

@@ -46,7 +46,7 @@ class Tracer(TorchDispatchMode):
     """Also the `Memory` of the traced pass, so that attention is recorded as one step."""
 
     def __init__(self, weights: Weights) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._weights = weights
         self._steps: list[Step] = []
         # The tensor is held so that its address, the key, is never reused.
@@ -57,7 +57,7 @@ class Tracer(TorchDispatchMode):
     def record(self, function: Callable[..., Tensor], *inputs: Tensor) -> tuple[Program, Tensor]:
         """Trace `function` on inputs of `ROWS` rows. Also returns a tensor shaped like its result."""
         buffers = [self._place(tensor).buffer for tensor in inputs]
-        with torch.inference_mode(False), torch.no_grad(), self:
+        with torch.no_grad(), self:
             result = function(*inputs)
             output = self._dense(result)
         return Program(self._steps, buffers, output, result.shape[1]), torch.zeros(result.shape)
@@ -84,7 +84,9 @@ class Tracer(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, operator = kwargs or {}, func.overloadpacket
-        operands = args[0] if operator is aten.cat else args
+        operands = [
+            item for argument in args for item in (argument if isinstance(argument, list | tuple) else [argument])
+        ]
         if (
             func.is_view
             or operator is aten._unsafe_view
