@@ -3,11 +3,11 @@
 import numpy as np
 
 from penwright.decoding.jobs import Job, run_jobs
-from penwright.decoding.prompts import Encoded
 from penwright.decoding.strategy import parse_strategy
 from penwright.decoding.text import Detokenizer
 from penwright.decoding.tree import Rules
 from penwright.engine.frontier import Branches
+from penwright.prompts import Encoded
 
 
 class Letters:
@@ -23,7 +23,7 @@ class Markov:
             self.log_table = np.log(np.array(table, np.float32))
         self.state_table = np.eye(len(table), dtype=np.float32) if states is None else np.array(states, np.float32)
         self.frontier, self.detokenizer, self.settings = self, Detokenizer(Letters()), {}
-        self.batches = []
+        self.batches, self.window = [], 1000
 
     def start(self, prompts):
         return [Branches(self.state_table[[p[-1]]], self.state_table[list(p)], [p[-1]]) for p in prompts]

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from penwright.comparison import compare as compare
     from penwright.decoding.filters import History as History
+    from penwright.decoding.strategies import MBR as MBR
+    from penwright.decoding.strategies import Amateur as Amateur
     from penwright.decoding.strategies import Auto as Auto
     from penwright.decoding.strategies import Beam as Beam
     from penwright.decoding.strategies import Calibrated as Calibrated
@@ -44,7 +46,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "comparison": "compare",
     "decoding.filters": "History",
-    "decoding.strategies": "Auto Beam Calibrated Contrastive Diverse Greedy Sample",
+    "decoding.strategies": "MBR Amateur Auto Beam Calibrated Contrastive Diverse Greedy Sample",
     "decoding.strategy": "Strategy parse_strategy register",
     "decoding.tree": "Hypothesis Tree",
     "errors": "InputError ModelError OptionError PenwrightError",

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedModel
 
-from penwright.decoding.prompts import as_prompts
 from penwright.decoding.scores import unit_rows
 from penwright.decoding.strategy import Strategy, parse_strategy
 from penwright.engine.frontier import Floats
@@ -16,6 +15,7 @@ from penwright.engine.layers import Layers, has_layers
 from penwright.errors import InputError, PromptError
 from penwright.loading import load
 from penwright.model import Model
+from penwright.prompts import as_prompts
 from penwright.records import Prompt
 
 INSPECTION_FORMAT = 1

@@ -1,5 +1,6 @@
 """`penwright.load`."""
 
+import functools
 import os
 from typing import Any, Literal, get_args
 
@@ -51,4 +52,4 @@ def load(
         place = model.device if device == "auto" else resolve_device(device)
     traits = Traits.of(model, tokenizer)
     engine = Engine(model, traits.start_token, device=place, precision=precision, backend=backend, follow=held)
-    return Model(label, engine, tokenizer, traits)
+    return Model(label, engine, tokenizer, traits, functools.partial(load, device=str(place), precision=precision))

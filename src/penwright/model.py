@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Unpack
 
 from penwright.decoding import calibration
 from penwright.decoding.jobs import Job, Stream, run_jobs
-from penwright.decoding.prompts import PromptEncoder, as_prompts
 from penwright.decoding.strategy import Situation, Strategy, parse_strategy
 from penwright.decoding.text import Detokenizer
 from penwright.decoding.tree import Rules
@@ -16,6 +15,7 @@ from penwright.engine.checkpoint import Traits
 from penwright.engine.frontier import Floats, Frontier
 from penwright.errors import InputError, OptionError, PromptError
 from penwright.options import DEFAULT_NEW_TOKENS, DEFAULT_REPLY_TOKENS, GenerateKeywords, GenerateOptions
+from penwright.prompts import PromptEncoder, as_prompts
 from penwright.records import Generation, Prompt
 
 _WORTH_COMPILING = 600
@@ -27,7 +27,11 @@ _ROWS_PER_STEP = 4
 class Model:
     """A causal or encoder-decoder language model. `penwright.load` makes one."""
 
-    def __init__(self, name: str, engine: Engine, tokenizer: Any, traits: Traits) -> None:
+    def __init__(
+        self, name: str, engine: Engine, tokenizer: Any, traits: Traits, opener: Callable[[str], "Model"]
+    ) -> None:
+        """`opener` loads another model that a strategy names, the way this one was loaded."""
+        self._open = functools.lru_cache(maxsize=1)(opener)
         self.name, self.engine, self.tokenizer, self.traits = name, engine, tokenizer, traits
         self.detokenizer = Detokenizer(tokenizer)
         self.prompts = PromptEncoder(
@@ -87,6 +91,17 @@ class Model:
     def is_tuned_for_chat(self) -> bool:
         return self.prompts.is_tuned_for_chat(self.traits.end_tokens)
 
+    def companion(self, other: "str | Model") -> "Model":
+        """A second model for a strategy to consult, which must read the same tokens."""
+        model = self._open(other) if isinstance(other, str) else other
+        if model.tokenizer.get_vocab() != self.tokenizer.get_vocab():
+            raise OptionError(f"{model.name} and {self.name} have different vocabularies. Name one of the same family.")
+        if (model.traits.start_token is None) != (self.traits.start_token is None):
+            raise OptionError(f"Only one of {model.name} and {self.name} is an encoder-decoder model.")
+        if self.engine.backend == "compiled":
+            model.warm_up()
+        return model
+
     def _begin(self) -> "_Run":
         if self._steps_asked >= _WORTH_COMPILING:
             self.warm_up()
@@ -103,19 +118,22 @@ class Model:
             raise OptionError(f"end_tokens has {outside[0]}, outside the vocabulary of {self.traits.vocabulary}.")
         chat = self.is_tuned_for_chat if options.chat is None else options.chat
         resolve = functools.cache(functools.partial(self._resolve, strategy, options))
-        jobs = []
+        jobs, seq2seq = [], self.traits.start_token is not None
         for index, (prompt, seed) in enumerate(zip(prompts, seeds, strict=True)):
             try:
                 encoded = self.prompts.encode(prompt, chat=chat)
                 budget = self._budget(len(encoded.tokens), options, chat=encoded.chat)
             except InputError as error:
                 raise PromptError(str(error), index, len(prompts)) from None
-            jobs.append(Job(index, prompt, encoded, *resolve(encoded.chat, budget), seed, options.samples))
+            splits = self.detokenizer.splits_characters(encoded.tokens)
+            situation = Situation(seq2seq, encoded.chat, options.samples, splits, options.end_tokens is not None)
+            jobs.append(Job(index, prompt, encoded, *resolve(situation, budget), seed, options.samples))
         return jobs
 
-    def _resolve(self, strategy: Strategy, options: GenerateOptions, chat: bool, budget: int) -> tuple[Strategy, Rules]:
-        traits = self.traits
-        resolved = strategy.resolve(Situation(traits.start_token is not None, chat, options.samples))
+    def _resolve(
+        self, strategy: Strategy, options: GenerateOptions, situation: Situation, budget: int
+    ) -> tuple[Strategy, Rules]:
+        traits, resolved = self.traits, strategy.resolve(situation)
         return resolved, Rules(
             max_new_tokens=budget,
             min_new_tokens=options.min_new_tokens,
@@ -156,7 +174,8 @@ class _Run:
         model = self.model
         self.frontier: Frontier = model.engine.frontier()
         self.detokenizer, self.calibration = model.detokenizer, model.calibration
-        engine = model.engine
+        self.window, engine = model.traits.window, model.engine
+        self.companion = functools.cache(lambda other: _Run(model.companion(other)))
         self.settings = {
             "model": model.name,
             "backend": engine.backend,

@@ -192,6 +192,11 @@ def test_auto_says_what_it_chose_and_keeps_the_given_options(tiny):
     assert resolved("t5", "auto:no_repeat_ngram=2").no_repeat_ngram == 2
 
 
+def test_auto_blocks_longer_runs_where_characters_take_several_tokens(tiny):
+    results = tiny("gpt2").generate(["good day", "좋은 날"], max_new_tokens=1)
+    assert [pw.parse_strategy(result.settings["strategy"]).no_repeat_ngram for result in results] == [4, 16]
+
+
 @pw.register
 class RunnerUp(pw.Strategy):
     name = "runner-up"

@@ -91,6 +91,21 @@ def test_in_calibrated_search_the_end_token_cannot_win_on_novelty():
     assert chain.generate([[0]], "calibrated:k=2", max_new_tokens=3, end_tokens=(1,))[0].tokens == [0, 0, 0]
 
 
+@pytest.mark.parametrize(("end_p", "tokens"), [(0.55, [1]), (0.65, [0, 0])])
+def test_end_p_is_how_sure_the_model_must_be_to_end(end_p, tokens):
+    chain = Markov([[0.4, 0.6], [0.5, 0.5]])
+    assert chain.generate([[0]], f"calibrated:end_p={end_p}", max_new_tokens=2, end_tokens=(1,))[0].tokens == tokens
+
+
+@pytest.mark.parametrize(
+    ("options", "winner"), [("tolerance=0", "c"), ("tolerance=0.6", "b"), ("tolerance=0,min_p=0.7", "b")]
+)
+def test_tolerance_forgives_a_related_token_and_min_p_drops_an_unlikely_one(options, winner):
+    chain = Markov([[0, 0.6, 0.4]] * 3, [[1, 0], [0.6, 0.8], [0, 1]])
+    chain.calibration = lambda: (0, 1)
+    assert chain.generate([[0]], f"calibrated:{options}", max_new_tokens=1)[0].text == winner
+
+
 def test_sampled_first_tokens_vary_and_the_search_goes_on_from_them():
     chain = Markov(random_table(1), np.random.default_rng(1).normal(size=(5, 3)))
     results = chain.generate([[0]], "contrastive:k=3,sample_first=2", samples=12, max_new_tokens=7)

@@ -12,13 +12,13 @@ from penwright.comparison import scoring
 from penwright.comparison.results import HUMAN, Comparison, System
 from penwright.comparison.settings import Setting, expand_settings, model_labels
 from penwright.comparison.verdict import decide
-from penwright.decoding.prompts import as_prompts
 from penwright.decoding.strategy import Strategy
 from penwright.defaults import DEFAULT_MODEL
 from penwright.errors import InputError, OptionError
 from penwright.metrics.alignment import References
 from penwright.metrics.evaluation import Metrics
 from penwright.options import GenerateKeywords, GenerateOptions
+from penwright.prompts import as_prompts
 from penwright.records import Generation, Prompt
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from penwright.decoding import scheduler
-from penwright.decoding.prompts import Encoded
 from penwright.decoding.scheduler import Task
 from penwright.decoding.strategy import Strategy
 from penwright.decoding.tree import Host, Rules, Tree
+from penwright.prompts import Encoded
 from penwright.records import Generation, Prompt
 
 BATCH_ROWS = 128

@@ -39,6 +39,10 @@ class Situation:
     encoder_decoder: bool
     chat: bool
     samples: int
+    splits_characters: bool = False
+    """Whether the tokenizer spells much of the prompt in single bytes, as an English one does with Korean."""
+    chosen_ends: bool = False
+    """Whether the caller named the end tokens, and so wants the text to end at one."""
 
 
 class Strategy(Options):

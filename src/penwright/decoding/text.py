@@ -39,6 +39,11 @@ class Detokenizer:
                 break
         return Text("", anchor)
 
+    def splits_characters(self, tokens: Sequence[int]) -> bool:
+        """Whether a good part of the latest tokens are pieces of characters."""
+        latest = tokens[-64:]
+        return 5 * sum(_INCOMPLETE in self.decode((token,)) for token in latest) > len(latest)
+
     def extend(self, text: Text, tokens: Iterable[int]) -> Text:
         for token in tokens:
             pending = (*text.pending, token)

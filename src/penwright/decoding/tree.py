@@ -1,9 +1,9 @@
 """What a strategy works on: the tree of continuations of one prompt."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -38,8 +38,16 @@ class Host(Protocol):
     @property
     def detokenizer(self) -> Detokenizer: ...
 
-    def calibration(self) -> tuple[Floats, Floats]:
-        """The mean and the deviation of each dimension of the model's final hidden state."""
+    @property
+    def window(self) -> int: ...
+
+    @property
+    def calibration(self) -> Callable[[], tuple[Floats, Floats]]:
+        """Gives the mean and the deviation of each dimension of the model's final hidden state."""
+
+    @property
+    def companion(self) -> Callable[[Any], "Host"]:
+        """Gives the host of a second model with the same vocabulary, from its name or from the loaded model."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +76,7 @@ class Tree:
         """`continues` says that the text runs on from the prompt, so that a leading space is part of it."""
         self.host, self.prompt, self.rules = host, tuple(prompt), rules
         self._context = self.prompt if rules.start_token is None else (rules.start_token,)
+        self._continues = continues
         self._empty_text = host.detokenizer.start(prompt if continues else ())
         self.root = Hypothesis(text=self._empty_text if rules.stop else None)
         self._branches: Branches | None = None
@@ -155,6 +164,10 @@ class Tree:
         self._shown = self.host.detokenizer.extend(self._shown, low[first : self._shown_tokens])
         text, stop = self._shown.settled, self.rules.stop
         return without_partial_stop(text[: find_stop(text, stop)], stop)
+
+    def twin(self, host: Host | None = None, prompt: Sequence[int] | None = None) -> "Tree":
+        """A tree with its own cache, which takes this one's hypotheses: on another model or prompt, if given."""
+        return Tree(host or self.host, prompt or self.prompt, self.rules, continues=self._continues)
 
     def dead_end(self, hypothesis: Hypothesis) -> InputError:
         return InputError(

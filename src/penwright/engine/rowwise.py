@@ -47,8 +47,7 @@ class RowwiseModel:
         self._config = model.config.get_text_config(decoder=True)
         _check_layers(self._config)
         self._encoder = model if encoder_only else model.get_encoder() if model.config.is_encoder_decoder else None
-        decoder = None if encoder_only else model.get_decoder()
-        self._decoder = model.base_model if decoder is model else decoder
+        self._decoder = None if encoder_only else _decoder_of(model)
         self._head = None if encoder_only else shadow(model, {id(self._decoder): _GivenStates()})
         for module in model.modules():
             if hasattr(module, "config"):
@@ -167,6 +166,10 @@ def _attention(
 
 _UNKNOWN_TERMS = ("softcap", "s_aux")
 AttentionInterface.register(_ATTENTION, _attention)
+
+
+def _decoder_of(model: Any) -> Any:
+    return model.base_model if model.get_decoder() is model else model.get_decoder()
 
 
 def _by_row(heads: Tensor) -> Tensor:

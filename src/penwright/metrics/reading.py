@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penwright.decoding.prompts import PromptEncoder
 from penwright.engine.frontier import Floats, Integers
 from penwright.engine.judge import Ids
 from penwright.engine.language_judge import LanguageJudge, Loaded, Passage
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.judged import language_judge, prompt_texts, tokenized
+from penwright.prompts import PromptEncoder
 from penwright.records import Prompt
 
 

@@ -24,8 +24,14 @@ class Auto(Strategy):
 
 
 def _choose(situation: Situation) -> Strategy:
+    # Where a character takes several tokens, so does every common word, and blocking must allow for that.
+    scale = 4 if situation.splits_characters else 1
     if situation.encoder_decoder:
-        return Beam(width=max(4, situation.samples), no_repeat_ngram=4)
+        return Beam(width=max(4, situation.samples), no_repeat_ngram=8 * scale)
     if situation.samples > 1:
-        return Sample(top_p=0.95)
-    return Calibrated()
+        return Sample(top_p=0.95, no_repeat_ngram=20 * scale, ngram_prompt=False)
+    if situation.chat:
+        # A reply may rightly quote its prompt, or repeat a name or a line of code. Only a real loop is cut.
+        return Calibrated(tolerance=0.7, min_p=0.1, no_repeat_ngram=20 * scale, ngram_prompt=False)
+    end_p = 0 if situation.chosen_ends else 0.99
+    return Calibrated(tolerance=0.7, min_p=0.1, end_p=end_p, no_repeat_ngram=4 * scale)

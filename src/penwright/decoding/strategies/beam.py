@@ -1,8 +1,8 @@
 """Beam search, and diverse beam search as several beams that avoid each other."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -12,6 +12,9 @@ from penwright.decoding.strategy import MAX_WIDTH, Situation, Strategy, register
 from penwright.decoding.tree import Hypothesis, Tree
 from penwright.engine.frontier import Floats, split_rows
 from penwright.errors import OptionError
+
+Rescorer: TypeAlias = Callable[[Sequence[Hypothesis], Floats], Awaitable[None]]
+"""Changes the filtered [hypotheses, vocabulary] log-probabilities in place."""
 
 
 @register
@@ -41,6 +44,9 @@ class Beam(Strategy):
         return self.width
 
     async def search(self, tree: Tree, randoms: Sequence[np.random.Generator]) -> Sequence[Hypothesis]:
+        return await self._search(tree, len(randoms))
+
+    async def _search(self, tree: Tree, results: int, rescore: Rescorer | None = None) -> Sequence[Hypothesis]:
         groups = self._groups(tree)
         while searching := [group for group in groups if group.live]:
             live = [hypothesis for group in searching for hypothesis in group.live]
@@ -48,14 +54,18 @@ class Beam(Strategy):
             taken: list[int] = []
             for group, rows in zip(searching, split_rows(log_probs, [len(g.live) for g in searching]), strict=True):
                 self._avoid(rows, taken)
+                for parent, row in zip(group.live, rows, strict=True):
+                    tree.filter(parent, row)
+                if rescore:
+                    await rescore(group.live, rows)
                 taken += group.advance(rows)
             if candidates := [hypothesis for group in groups for hypothesis in group.live + group.finished]:
                 tree.commit(*candidates)
             else:
                 raise tree.dead_end(live[0])
-        finished = _best([hypothesis for group in groups for hypothesis in group.finished], len(randoms))
-        if len(finished) < len(randoms):
-            raise OptionError(f"Only {len(finished)} different results are possible here, not samples={len(randoms)}.")
+        finished = _best([hypothesis for group in groups for hypothesis in group.finished], results)
+        if len(finished) < results:
+            raise OptionError(f"Only {len(finished)} different results are possible here, not samples={results}.")
         return finished
 
     def _groups(self, tree: Tree) -> list["_Group"]:
@@ -109,8 +119,6 @@ class _Group:
     def advance(self, log_probs: Floats) -> list[int]:
         """Take one step, given [live, vocabulary] scores. Returns the tokens that the surviving beams took."""
         tree, parents = self.tree, self.live
-        for parent, row in zip(parents, log_probs, strict=True):
-            tree.filter(parent, row)
         log_probs += np.array(self.totals, np.float32)[:, None]
         flat = log_probs.reshape(-1)
         # However many candidates end here, enough others are left to fill the beam.

@@ -52,22 +52,26 @@ class Contrastive(Strategy):
         hypothesis = tree.root
         while not hypothesis.stop_reason:
             [logits] = await tree.logits([hypothesis])
-            chances = scores.weights(logits)
+            confidence = scores.weights(logits)
+            confidence /= confidence.sum()
             if len(hypothesis.tokens) < self.sample_first:
                 tokens = np.array([scores.draw(nucleus.chances(logits), randoms[0])])
             else:
-                tokens = self._candidates(tree, scores.top(logits, self.k), chances)
+                tokens = self._candidates(tree, scores.top(logits, self.k), confidence)
             candidates = [tree.child(hypothesis, token) for token in tokens]
             directions = self._directions(tree, await tree.states(candidates))
-            confidence = chances[tokens] / chances.sum()
-            winner = ((1 - self.alpha) * confidence - self.alpha * context.closest(directions)).argmax()
+            penalty = self._penalty(context.closest(directions))
+            winner = ((1 - self.alpha) * confidence[tokens] - self.alpha * penalty).argmax()
             hypothesis = candidates[winner]
             context.add(directions[winner])
             tree.commit(hypothesis)
         return [hypothesis]
 
-    def _candidates(self, tree: Tree, likeliest: Integers, chances: Floats) -> Integers:
+    def _candidates(self, tree: Tree, likeliest: Integers, confidence: Floats) -> Integers:
         return likeliest
+
+    def _penalty(self, similarity: Floats) -> Floats:
+        return similarity
 
     def _directions(self, tree: Tree, states: Floats) -> Floats:
         return scores.unit_rows(states)
@@ -83,13 +87,24 @@ class Calibrated(Contrastive):
 
     name = "calibrated"
 
-    min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """Similarity up to this is free, and the rest is stretched to run from 0 to 1. Penalising all of it would push
+    the text away from its own topic."""
+    min_p: Annotated[float, Field(ge=0, le=1)] = modifier(0.0)
     """A candidate must be at least this share as probable as the best, however novel it is."""
+    end_p: Annotated[float, Field(ge=0, le=1)] = modifier(0.0)
+    """An end token resembles nothing before it, so it would win on novelty. It is taken only when it is the most
+    probable token, and at least this probable."""
 
-    def _candidates(self, tree: Tree, likeliest: Integers, chances: Floats) -> Integers:
-        # An end token resembles nothing before it, so it would win on novelty. It has to win on probability.
-        ends = np.array([token in tree.rules.end_tokens for token in likeliest.tolist()])
-        return likeliest[:1] if ends[0] else likeliest[~ends & (chances[likeliest] >= self.min_p)]
+    def _candidates(self, tree: Tree, likeliest: Integers, confidence: Floats) -> Integers:
+        others: Integers = likeliest[[token not in tree.rules.end_tokens for token in likeliest.tolist()]]
+        if not len(others) or (others[0] != likeliest[0] and confidence[likeliest[0]] >= self.end_p):
+            return likeliest[:1]
+        return others[: np.count_nonzero(confidence[others] >= self.min_p * confidence[others[0]])]
+
+    def _penalty(self, similarity: Floats) -> Floats:
+        excess: Floats = np.maximum(similarity - self.tolerance, 0)
+        return excess / np.float32(1 - self.tolerance)
 
     def _directions(self, tree: Tree, states: Floats) -> Floats:
         mean, deviation = tree.host.calibration()

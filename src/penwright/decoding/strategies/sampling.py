@@ -36,7 +36,7 @@ class Sample(Strategy):
     """Nguyen et al. 2024: tokens at least this share as probable as the best."""
     typical_p: Share | None = None
     """Meister et al. 2022: the tokens whose surprisal is nearest the entropy, up to this mass."""
-    epsilon: Share | None = None
+    epsilon: Annotated[float, Field(ge=0, le=1)] | None = None
     """Hewitt et al. 2022: tokens at least this probable."""
     eta: Share | None = None
     """Hewitt et al. 2022: tokens at least `min(eta, sqrt(eta) * exp(-entropy))` probable."""
@@ -65,7 +65,7 @@ class Sample(Strategy):
             chances *= chances >= self.min_p
         if self.typical_p is not None and self.typical_p < 1:
             _keep_typical(chances, self.typical_p)
-        if self.epsilon is not None:
+        if self.epsilon:
             _keep_probable(chances, self.epsilon)
         if self.eta is not None:
             entropy = _surprisals(chances)[1]
