@@ -1,8 +1,10 @@
 """A text encoder as a judge: a vector for each token, or pooled, for each text."""
 
 import itertools
+import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -60,14 +62,14 @@ class EncoderJudge(Judge):
     @classmethod
     def for_sentences(cls, checkpoint: Checkpoint) -> "EncoderJudge":
         """With the pooling and the window of a sentence-transformers checkpoint. Any other is pooled by the mean."""
-        judge = cls(checkpoint)
-        for module in checkpoint.settings("modules.json") or ():
+        judge, folder = cls(checkpoint), checkpoint.folder("modules.json", "*config.json")
+        for module in _settings(folder / "modules.json"):
             kind = module["type"].rpartition(".")[2]
             if kind == "Transformer":
-                stated = checkpoint.settings("sentence_bert_config.json") or {}
+                stated = _settings(folder / "sentence_bert_config.json")
                 judge.window = min(judge.window, stated.get("max_seq_length") or judge.window)
             elif kind == "Pooling":
-                judge.pooling = _pooling(checkpoint.name, checkpoint.settings(f"{module['path']}/config.json") or {})
+                judge.pooling = _pooling(checkpoint.name, _settings(folder / module["path"] / "config.json"))
             elif kind != "Normalize":
                 raise ModelError(f"{checkpoint.name} has a {kind} module. Name a model that only pools its states.")
         return judge
@@ -110,6 +112,13 @@ class EncoderJudge(Judge):
         groups = (torch.tensor([*group], device=self._model.device) for _, group in itertools.groupby(texts, len))
         outputs = (self._model(input_ids=ids, attention_mask=torch.ones_like(ids))[0] for ids in groups)
         return [states for output in outputs for states in to_floats(output)]
+
+
+def _settings(file: Path) -> Any:
+    try:
+        return json.loads(file.read_bytes()) if file.exists() else {}
+    except ValueError as error:
+        raise ModelError(f"{file} is damaged: {error}") from error
 
 
 def _pooling(name: str, stated: dict[str, Any]) -> Pooling:
