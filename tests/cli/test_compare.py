@@ -30,7 +30,8 @@ def test_json_report_sheet_and_ratings(run_cli, tiny_folder, prompts, tmp_path):
     made_up = [[*row[:3], 5 if row[2].startswith("ends in") else 2, 3, ""] for row in rows]
     with sheet.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([header, *made_up])
-    [ratings] = run_cli("ratings", sheet, "--json").rows
+    [ratings] = (scored := run_cli("ratings", sheet, "--json")).rows
+    assert "no ratings under informativeness" in scored.err
     assert [score["value"] for score in ratings["scores"]["coherence"].values()] == [5, 2, 2, 2]
     assert "-3.00 (-3.00 to -3.00)" in run_cli("ratings", sheet).out
 

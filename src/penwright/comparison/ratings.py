@@ -1,8 +1,8 @@
 """Judging by people: a blinded sheet to hand out, and the scores of the filled ones."""
 
+import contextlib
 import itertools
 import random
-import re
 import unicodedata
 import warnings
 from collections import defaultdict
@@ -190,6 +190,8 @@ def _read_sheet(path: str | Path, items: Mapping[str, _Item], encoding: str) -> 
                 marks[aspect][items[code]] = mark
     if not any(marks.values()):
         raise InputError(f"{path} has no ratings. They go in the columns {', '.join(_COLUMNS.values())}.")
+    if unrated := [_COLUMNS[aspect] for aspect in ASPECTS if not marks[aspect]]:
+        warnings.warn(f"{path} has no ratings under {' or '.join(unrated)}.", stacklevel=3)
     return dict(marks)
 
 
@@ -197,6 +199,7 @@ def _mark(record: Record, aspect: str) -> float | None:
     given = record.get([_COLUMNS[aspect], aspect])
     if given is None or not (cell := unicodedata.normalize("NFKC", str(given)).strip()):
         return None
-    if re.fullmatch(r"[0-9]+([.,][0-9]+)?", cell) and WORST <= (mark := float(cell.replace(",", "."))) <= BEST:
-        return mark
+    with contextlib.suppress(ValueError):
+        if WORST <= (mark := float(cell.replace(",", "."))) <= BEST:
+            return mark
     raise record.error(f"{aspect} is {cell!r:.40}. A rating is a number from {WORST} to {BEST}, or an empty cell.")
