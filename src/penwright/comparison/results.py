@@ -69,8 +69,9 @@ class Comparison:
 
     @property
     def metrics(self) -> list[str]:
-        """Those that have a value for some system."""
-        return list(dict.fromkeys(metric for system in reversed(self.systems) for metric in system.scores))
+        """Those that have a value for some system, in the order that they were asked for."""
+        fullest_first = sorted(self.systems, key=lambda system: -len(system.scores))
+        return list(dict.fromkeys(metric for system in fullest_first for metric in system.scores))
 
     def scores(self, metric: str) -> list[Score]:
         return [system.scores[metric] for system in self.systems if metric in system.scores]
