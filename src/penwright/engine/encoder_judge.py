@@ -79,10 +79,10 @@ class EncoderJudge(Judge):
         return "plain" if self._network is None else "compiled"
 
     def warm_up(self) -> None:
-        from penwright.engine.compiled.network import CompiledNetwork
-
         if not self._waiting:
             return
+        from penwright.engine.compiled.network import CompiledNetwork
+
         self._waiting = False
         vocabulary = self._model.get_input_embeddings().weight.shape[0]
         texts = [tuple(5 + 7 * at % (vocabulary - 5) for at in range(min(n, self.window))) for n in (_PROBE_TOKENS, 3)]
