@@ -1,4 +1,4 @@
-"""Recompute published scores from published outputs: python recipes/published_scores.py DATA_FOLDER
+"""Recompute published scores from published outputs: python recipes/published_scores.py DATA_FOLDER [--mauve TEXTS]
 
 DATA_FOLDER holds
   published/open-ended/webtext_gpt2-large_{greedy,contrastive,nucleus}.json.gz
@@ -8,15 +8,18 @@ DATA_FOLDER holds
   data/yelp/test.{0,1} and reference{0,1,2,3}.{0,1}
       their inputs, and the references from github.com/luofuli/DualRL
 
-The exit status is 1 if any figure differs in its last digit.
+The exit status is 1 if any figure differs in its last digit. --mauve also scores the first TEXTS outputs of each
+strategy, which takes minutes on a CPU. The published figures have gpt2-large features and these have gpt2's, so only
+the finding is checked: greedy search scores far below the others.
 """
 
+import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from penwright.data import read_parallel, read_rows
-from penwright.metrics import evaluate
+from penwright.data import Row, read_parallel, read_rows
+from penwright.metrics import evaluate, measure
 
 # Diversity x100 and mean words of each run, as Su and Collier report them.
 OPEN_ENDED = {
@@ -25,6 +28,8 @@ OPEN_ENDED = {
     "nucleus": [("93.60", "138.223"), ("93.53", "139.583"), ("93.70", "140.652")],
 }
 HUMAN_DIVERSITY = "93.62"
+PUBLISHED_MAUVE = {"greedy": "7.91", "contrastive": "87.26", "nucleus": "89.24"}
+MAUVE = "mauve:max_tokens=200"
 
 # Corpus BLEU against the input and against four references, computed independently from the released outputs.
 YELP = {
@@ -42,11 +47,15 @@ BLEU = "bleu:lowercase=true,tokenize=none,smooth=none"
 Figure = tuple[str, str, float]
 
 
+def continuations(folder: Path, strategy: str) -> list[Row]:
+    return list(
+        read_rows(folder / f"published/open-ended/webtext_gpt2-large_{strategy}.json.gz", field="reference_text")
+    )
+
+
 def open_ended(folder: Path) -> Iterator[Figure]:
     for strategy, runs in OPEN_ENDED.items():
-        rows = list(
-            read_rows(folder / f"published/open-ended/webtext_gpt2-large_{strategy}.json.gz", field="reference_text")
-        )
+        rows = continuations(folder, strategy)
         for run, (diversity, length) in enumerate(runs):
             scores = evaluate([row.fields["generated_result"][str(run)] for row in rows], ["diversity", "length"])
             yield f"{strategy} {run}, diversity", diversity, 100 * scores["diversity"].value
@@ -67,14 +76,30 @@ def yelp(folder: Path) -> Iterator[Figure]:
             yield f"{system}, BLEU against {kind}", expected, scores[BLEU].value
 
 
-def main(folder: Path) -> int:
+def mauve_agrees(folder: Path, texts: int) -> bool:
+    files = [continuations(folder, strategy)[:texts] for strategy in PUBLISHED_MAUVE]
+    systems = [[row.fields["generated_result"]["0"] for row in rows] for rows in files]
+    scores = [one[MAUVE].score for one in measure(systems, MAUVE, references=[str(row.value) for row in files[0]])]
+    for (strategy, published), score in zip(PUBLISHED_MAUVE.items(), scores, strict=True):
+        print(f"{f'{strategy} 0, MAUVE':45} {published:>8} {100 * score.value:8.2f}  {score.signature}")
+    greedy, *others = (score.value for score in scores)
+    return greedy < min(others) / 2
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, metavar="DATA_FOLDER")
+    parser.add_argument("--mauve", type=int, metavar="TEXTS")
+    options = parser.parse_args()
     differences = 0
-    for label, expected, value in [*open_ended(folder), *yelp(folder)]:
+    for label, expected, value in [*open_ended(options.folder), *yelp(options.folder)]:
         found = f"{value:.{len(expected.partition('.')[2])}f}"
         differences += found != expected
         print(f"{label:45} {expected:>8} {found:>8}  {'same' if found == expected else 'DIFFERENT'}")
+    if options.mauve:
+        differences += not mauve_agrees(options.folder, options.mauve)
     return int(differences > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])) if len(sys.argv) == 2 else __doc__)
+    sys.exit(main())
