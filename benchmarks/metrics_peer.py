@@ -27,6 +27,7 @@ def perplexity() -> Scorer:
 
     Every text is padded to the longest of all, 16 go through the model at a time, and the loss is taken over a copy
     of their logits. Unlike the script, this keeps the model loaded and pools the tokens, so that the values compare.
+    They differ in the fourth digit, which is this loss's rounding over a transposed axis.
     """
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
