@@ -14,7 +14,8 @@ PROMPT = "The old lighthouse"
 STOCK = f"""
 import sys
 from transformers import AutoModelForCausalLM, AutoTokenizer
-tokenizer, model = AutoTokenizer.from_pretrained(sys.argv[1]), AutoModelForCausalLM.from_pretrained(sys.argv[1])
+tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
+model = AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype="float32")
 tokens = model.generate(**tokenizer({PROMPT!r}, return_tensors="pt"), max_new_tokens=1)
 print(tokenizer.decode(tokens[0, -1]), flush=True)
 """

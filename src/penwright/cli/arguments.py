@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import gc
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -108,10 +109,11 @@ class LoadingArguments:
         # Importing torch and transformers makes a million objects that never die, and collecting among them is wasted.
         gc.disable()
         try:
+            is_first = "penwright.loading" not in sys.modules
             from penwright.loading import load
 
+            if is_first:
+                gc.freeze()
             return load(name, **dataclasses.asdict(self))
         finally:
-            gc.collect(0)
-            gc.freeze()
             gc.enable()

@@ -12,6 +12,7 @@ from penwright.engine.compiled import kernel_cache
 from penwright.engine.copying import CopyingFrontier
 from penwright.engine.eager import EagerNetwork
 from penwright.engine.frontier import Frontier
+from penwright.engine.onednn import accelerated
 from penwright.engine.probe import Probe
 from penwright.engine.rowwise import RowwiseModel, shadow
 from penwright.engine.shared import Network, SharedFrontier
@@ -28,10 +29,13 @@ class Engine:
     """One model on its best back end.
 
     While the kernels are still being built it decodes eagerly, and changes over between runs. The caller's model is
-    never changed. If they change it themselves and the engine was told to `follow` it, the next run sees the change.
+    never changed. With `follow` it may be in any precision and mode, and if its owner changes it the next run sees the
+    change. Without, it must be ready to run as asked.
     """
 
     backend: Backend
+    stock: Any
+    """The transformers model, or None once the compiled back end has its own copy of weights that nobody else holds."""
 
     def __init__(
         self,
@@ -46,7 +50,7 @@ class Engine:
         self.device, self.precision = device, precision
         self._choices = _choices(device, precision, backend)
         self._start_token = start_token
-        self._original = model
+        self.stock = model
         self._follow = follow
         self._version = _version(model)
         self._waiting = self._choices[0] == "compiled" and len(self._choices) > 1 and not kernel_cache.is_ready()
@@ -58,7 +62,7 @@ class Engine:
         """A frontier for one run. Runs may be interleaved, each on its own."""
         if self._waiting and kernel_cache.is_ready():
             self.warm_up()
-        if self._follow and (version := _version(self._original)) != self._version:
+        if self._follow and (version := _version(self.stock)) != self._version:
             self._version = version
             self._choose()
         return self._open()
@@ -75,9 +79,8 @@ class Engine:
         return self._version
 
     def _choose(self) -> None:
-        model = _converted(
-            self._original, self.device, torch.bfloat16 if self.precision == "bfloat16" else torch.float32
-        )
+        dtype = torch.bfloat16 if self.precision == "bfloat16" else torch.float32
+        model = _converted(self.stock, self.device, dtype) if self._follow else self.stock
         try:
             probe = Probe.take(model, self._start_token, model.get_input_embeddings().weight.shape[0])
         except Exception as error:
@@ -95,7 +98,7 @@ class Engine:
             self.backend, self._open = name, opener
             self._waiting &= name == "eager"
             if name == "compiled" and not self._follow:
-                self._original = None
+                self.stock = None
             return
         advice = " precision='int8' needs that back end; use float32." if self.precision == "int8" else ""
         raise ModelError(f"Cannot decode with {type(model).__name__}: {'; '.join(reasons.values())}.{advice}")
@@ -108,8 +111,8 @@ class Engine:
 
         builders: list[tuple[Backend, Callable[[], Callable[[], Frontier]]]] = [
             ("compiled", lambda: shared(_compiled(RowwiseModel(model), self.precision))),
-            ("eager", lambda: shared(functools.partial(EagerNetwork, RowwiseModel(model)))),
-            ("copying", lambda: functools.partial(CopyingFrontier, model, start)),
+            ("eager", lambda: shared(functools.partial(EagerNetwork, RowwiseModel(accelerated(model))))),
+            ("copying", lambda: functools.partial(CopyingFrontier, accelerated(model), start)),
             ("copying", lambda: functools.partial(CopyingFrontier, model, start, reuse=False)),
         ]
         allowed = self._choices[1:] if self._waiting else self._choices

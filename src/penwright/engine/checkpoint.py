@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
-from huggingface_hub import get_hf_file_metadata, hf_hub_url
-from huggingface_hub import snapshot_download
+from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
 from transformers.utils import logging as transformers_logging
 
 from penwright.errors import ModelError, OptionError

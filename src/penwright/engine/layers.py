@@ -12,12 +12,12 @@ from penwright.engine.rowwise import shadow
 
 def has_layers(engine: Engine) -> bool:
     """The compiled back end lets go of the transformers model once it has packed the weights."""
-    return engine._original is not None
+    return engine.stock is not None
 
 
 class Layers:
     def __init__(self, engine: Engine) -> None:
-        self._model = shadow(engine._original)
+        self._model = shadow(engine.stock)
 
     @torch.inference_mode()
     def states(self, tokens: Sequence[int], source: Sequence[int] | None = None) -> list[Floats]:

@@ -87,7 +87,7 @@ class Calibrated(Contrastive):
 
     name = "calibrated"
 
-    tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = modifier(0.0)
     """Similarity up to this is free, and the rest is stretched to run from 0 to 1. Penalising all of it would push
     the text away from its own topic."""
     min_p: Annotated[float, Field(ge=0, le=1)] = modifier(0.0)
