@@ -30,7 +30,8 @@ def test_a_feature_is_the_last_state_even_of_a_text_that_starts_another(tiny, fa
 
 def test_lengths_are_matched_unless_that_is_turned_off(tiny):
     metrics = [pw.parse_metric("mauve", model=tiny("gpt2"), match_lengths=match) for match in (True, False)]
-    matched, unmatched = pw.evaluate([text[:4] for text in HUMAN], metrics, references=HUMAN).values()
+    with pytest.warns(UserWarning, match="read 4 tokens"):
+        matched, unmatched = pw.evaluate([text[:4] for text in HUMAN], metrics, references=HUMAN).values()
     assert matched.value == pytest.approx(1)
     assert unmatched.value < 0.9
     assert "mean_tokens=4+4|scored=80+80|clusters=8|over_seeds=" in matched.signature
@@ -60,6 +61,7 @@ def test_too_few_texts_are_refused_before_a_judge_is_loaded():
         pw.evaluate(HUMAN[:49], "mauve:model=no/such-model", references=HUMAN[:49])
 
 
+@pytest.mark.filterwarnings("ignore:mauve read")
 def test_chinese_loops_score_far_below_chinese_text():
     chance = random.Random(0)
     parts = [["我", "他", "老师", "妈妈"], ["今天", "昨天", "常常"], ["去学校", "看电影", "吃米饭", "写信"]]

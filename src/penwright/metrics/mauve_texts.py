@@ -1,6 +1,7 @@
 """MAUVE from texts: a judge's features of the outputs and of the human texts, at matched lengths."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
@@ -12,6 +13,9 @@ from penwright.engine.language_judge import Loaded
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.judged import GPT2, MULTILINGUAL_BERT, JudgedMetric, any_judge, tokenized
 from penwright.metrics.mauve import MauveEstimate, mauve, require_enough
+
+_TELLING_TOKENS = 20
+"""Shorter texts look alike whoever wrote them."""
 
 
 class _Side(NamedTuple):
@@ -40,6 +44,12 @@ class Mauve(JudgedMetric):
         estimate = mauve(
             ours.features, theirs.features, seeds=self.seeds, scaling=self.scaling, signature=self.signature(corpus)
         )
+        if ours.mean_tokens < _TELLING_TOKENS:
+            warnings.warn(
+                f"mauve read {ours.mean_tokens:.0f} tokens of an output on average. "
+                f"Under {_TELLING_TOKENS}, even poor texts can score high.",
+                stacklevel=2,
+            )
         notes = [self.footnote(corpus), f"mean_tokens={ours.mean_tokens:.0f}+{theirs.mean_tokens:.0f}", estimate.notes]
         return dataclasses.replace(estimate, notes="|".join(filter(None, notes)))
 
