@@ -52,7 +52,7 @@ def test_a_baseline_gets_a_paired_test(run_cli, write):
     [
         ([{"id": 1, "text": "b"}, {"id": 0, "text": "a"}], "differ in the id of example 1"),
         ([{"text": "a", "references": "other"}, {"text": "b"}], "differ in the references of example 1"),
-        ([{"text": "a"}], "has 2 outputs but"),
+        ([{"text": "a"}], "2 outputs and another 1"),
     ],
 )
 def test_a_baseline_for_other_examples_is_refused(run_cli, write, theirs, cause):
@@ -62,9 +62,17 @@ def test_a_baseline_for_other_examples_is_refused(run_cli, write, theirs, cause)
     assert cause in outcome.err
 
 
-def test_several_samples_of_a_prompt_bring_a_warning(run_cli, write):
-    results = write("out.jsonl", [{"id": 0, "text": text} for text in REFERENCES])
-    assert "share an id" in run_cli("evaluate", results).err
+def test_samples_that_share_an_id_are_resampled_together(run_cli, write):
+    results = write("out.jsonl", [{"id": n // 4, "text": text} for n, text in enumerate(REFERENCES)])
+    assert "texts=8|groups=2|ci=none" in run_cli("evaluate", results).out
+
+
+def test_a_baseline_is_judged_on_its_own_prompts(run_cli, write, tiny_folder):
+    ours, theirs = (write(f"{word}.jsonl", [{"prompt": word, "text": " sat"}]) for word in ("cat", "dog"))
+    judged = ("--json", "--metric", spec := f"gen-ppl:model={tiny_folder('gpt2')}")
+    paired = run_cli("evaluate", ours, "--baseline", theirs, *judged)
+    assert paired.rows[0][spec]["baseline"] == run_cli("evaluate", theirs, *judged).rows[0][spec]
+    assert "differ in their prompts" in paired.err
 
 
 @pytest.mark.parametrize(("metric", "cause"), [("blue", "Did you mean 'bleu'"), ("bleu", "needs a reference")])

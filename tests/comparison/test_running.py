@@ -105,3 +105,28 @@ def test_a_loaded_judge_reads_prompts_given_as_token_ids(tiny):
     found = pw.compare(prompts, ["greedy", "sample"], models=model, metrics=judged, max_new_tokens=8)
     assert found.prompts == PROMPTS
     assert all(system.scores[judged.spec].value > 1 for system in found.systems)
+
+
+def test_a_chat_model_is_given_a_task_and_its_replies_are_read_as_replies(tiny_folder, tiny):
+    model = pw.load(tiny_folder("gpt2", chat=True), backend="eager")
+    options = {"models": model, "max_new_tokens": 8, "chat": None}
+    assert pw.compare(PROMPTS, "greedy", references=["An answer"] * 5, **options).metrics[0] == "chrf"
+    with pytest.warns(UserWarning, match="look like continuations"):
+        pw.compare(PROMPTS, "greedy", references=REFERENCES, **options)
+
+    judged = parse_metric("gen-ppl", model=tiny("gpt2", "eager"))
+    [system] = pw.compare(PROMPTS, "sample", metrics=judged, **options).systems
+    chats = [[{"role": "user", "content": prompt}] for prompt in PROMPTS]
+    assert system.scores == pw.evaluate(system.texts, judged, sources=chats)
+
+
+@pytest.mark.filterwarnings("ignore:mauve read")
+def test_mbr_and_amateur_are_compared_by_mauve(tiny, tiny_folder, tmp_path):
+    model, prompts = tiny("gpt2", "eager"), [f"Prompt {n}" for n in range(60)]
+    specs = ["mbr:samples=2,utility=chrf|rouge-l", f"amateur:width=1,model={tiny_folder('llama')}"]
+    options = {"models": model, "references": REFERENCES * 12, "min_new_tokens": 4, "max_new_tokens": 4}
+    metric = parse_metric("mauve", model=model)
+    found = pw.compare(prompts, specs, metrics=metric, **options)
+    assert (len(found.scores(metric.spec)), found.verdict.basis) == (3, [metric.spec])
+    with pytest.raises(pw.ModelError, match="not a model's folder"):
+        pw.compare(prompts, specs, metrics=f"mauve:model={tmp_path}", progress=too_late, **options)

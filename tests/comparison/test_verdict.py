@@ -3,11 +3,11 @@ import itertools
 import numpy as np
 import pytest
 
-from penwright.comparison.scoring import named
 from penwright.comparison.verdict import decide
 from penwright.metrics import measure
+from penwright.metrics.evaluation import named_metrics
 
-DIVERSITY = named(["diversity"])
+DIVERSITY = named_metrics(["diversity"])
 
 
 def texts(vocabulary, count=12, seed=0):
@@ -50,6 +50,9 @@ def test_a_task_is_judged_by_its_references():
     references = texts(1000)
     measured = measure([texts(1000, seed=1), references], ["diversity", "chrf"], references=references)
     found = decide(
-        dict(zip(["wrong", "right"], measured, strict=True)), measured[0], named(["diversity", "chrf"]), task=True
+        dict(zip(["wrong", "right"], measured, strict=True)),
+        measured[0],
+        named_metrics(["diversity", "chrf"]),
+        task=True,
     )
     assert (found.closest, found.basis) == ("right", ["chrf"])

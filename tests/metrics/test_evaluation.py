@@ -120,3 +120,19 @@ import sys, penwright.metrics.mauve
 penwright.metrics.evaluate({TEXTS}, {NAMES}, references={TEXTS})
 print({{"torch", "transformers"}} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_a_system_of_bare_texts_borrows_the_references_of_another():
+    assert paired_test(TEXTS, GENERATIONS, "bleu")["bleu"].value == 0
+
+
+def test_samples_for_one_prompt_are_resampled_together():
+    results = [replace(one, text="word " * one.id**2) for one in GENERATIONS]
+    once, often = (evaluate(results * copies, "length")["length"] for copies in (1, 8))
+    assert (often.value, often.low, often.high) == pytest.approx((once.value, once.low, once.high))
+    assert "texts=80|groups=10" in often.signature
+
+
+def test_samples_for_a_lone_prompt_and_results_of_separate_calls_are_independent():
+    for results in ([replace(GENERATIONS[0], text=text) for text in TEXTS], [replace(g, id=0) for g in GENERATIONS]):
+        assert evaluate(results, "length") == evaluate(TEXTS, "length")

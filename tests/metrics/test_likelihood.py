@@ -24,6 +24,10 @@ def naive(family, context, tokens):
     return logits.log_softmax(-1)[range(len(tokens)), tokens].tolist(), logits.argmax(-1).tolist()
 
 
+def written(prompt, text, **settings):
+    return pw.Generation(prompt=prompt, text=text, tokens=[], stop_reason="length", settings=settings)
+
+
 def pooled(texts):
     return math.exp(-sum(map(sum, texts)) / sum(map(len, texts)))
 
@@ -41,9 +45,9 @@ def test_perplexities_equal_a_naive_loop(tiny, family, backend):
     alone = [naive(family, [START], ids(text))[0] for _, text in pairs]
     prompted = [naive(family, [START, *ids(prompt)], ids(text))[0] for prompt, text in pairs]
     assert score(model, "perplexity", TEXTS, sources=PROMPTS).value == pytest.approx(pooled(alone), 1e-4)
-    assert score(model, "gen-ppl", TEXTS, sources=PROMPTS).value == pytest.approx(pooled(prompted), 1e-4)
+    assert score(model, "gen-ppl:join=exact", TEXTS, sources=PROMPTS).value == pytest.approx(pooled(prompted), 1e-4)
     mean = sum(sum(text) / len(text) for text in prompted) / len(prompted)
-    assert score(model, "coherence-logprob", TEXTS, sources=PROMPTS).value == pytest.approx(mean, 1e-4)
+    assert score(model, "coherence-logprob:join=exact", TEXTS, sources=PROMPTS).value == pytest.approx(mean, 1e-4)
 
 
 @pytest.mark.parametrize(("window", "stride"), [(WINDOW, WINDOW // 2), (9, 8), (30, 7)])
@@ -58,7 +62,7 @@ def test_a_long_text_has_each_token_scored_once_in_the_first_window_that_reaches
 
 
 def test_a_prompt_longer_than_the_window_is_not_scored(tiny):
-    assert "|tokens=3|" in score(tiny("gpt2"), "gen-ppl", ["end"], sources=[LONG]).signature
+    assert "|tokens=3|" in score(tiny("gpt2"), "gen-ppl", [" it"], sources=[LONG]).signature
 
 
 def test_accuracy_rep_and_wrep_follow_their_definitions(tiny):
@@ -150,6 +154,18 @@ def test_gpt2_gives_the_perplexities_that_transformers_4_does():
 
 def test_a_token_across_the_join_belongs_to_the_output():
     split, whole = (
-        score(None, "gen-ppl", [text], sources=[prompt]) for prompt, text in [("A light", "ning"), ("A", " lightning")]
+        score(None, "gen-ppl", [written(prompt, text)]) for prompt, text in [("A light", "ning"), ("A", " lightning")]
     )
     assert split == whole
+
+
+@pytest.mark.parametrize("spec", ["gen-ppl", "coherence-logprob"])
+def test_a_trimmed_output_is_not_glued_to_its_prompt(tiny, spec):
+    trimmed, whole = (score(tiny("gpt2"), spec, [text], sources=["The cat"]) for text in ("sat", " sat"))
+    assert trimmed.value == whole.value
+    assert "spaces_added=1" in trimmed.signature
+
+
+def test_a_reply_to_plain_text_is_read_as_a_reply(tiny):
+    reply = score(tiny("gpt2"), "gen-ppl", written("Hi", "Hello", chat=True))
+    assert reply.value == pytest.approx(pooled([naive("gpt2", ids("<start>Hi\n\n"), ids("Hello"))[0]]), 1e-4)

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from penwright.cli.terminal import show_json
-from penwright.data import Example, read_parallel
-from penwright.errors import InputError
+from penwright.data import read_parallel
 
 if TYPE_CHECKING:
     from penwright.metrics import Estimate
@@ -48,38 +47,15 @@ def evaluate(
         read_parallel(path, references=references or (), sources=sources, field=field, encoding=encoding)
         for path in ([file] if baseline is None else [file, baseline])
     ]
-    examples = systems[0]
-    if baseline is not None:
-        _require_same_examples(file, baseline, *systems)
-    if len({example.id for example in examples}) < len(examples):
-        warnings.warn(
-            "Some outputs share an id. The intervals take them as independent, so may be too narrow.", stacklevel=1
-        )
-    ours, *theirs = measure(
-        [[example.text for example in system] for system in systems],
-        metric,
-        references=[a.references or b.references for a, b in zip(examples, systems[-1], strict=True)],
-        sources=[example.source for example in examples],
-        splitter=splitter,
-    )
+    if baseline is not None and any(
+        None not in (a.source, b.source) and a.source != b.source for a, b in zip(*systems, strict=False)
+    ):
+        warnings.warn(f"{file} and {baseline} differ in their prompts, yet are paired row by row.", stacklevel=1)
+    ours, *theirs = measure(systems, metric, splitter=splitter)
     if json:
         show_json({name: _to_json(name, estimate, theirs) for name, estimate in ours.items()})
     else:
         _show(ours, theirs[0] if theirs else {})
-
-
-def _require_same_examples(file: str, baseline: str, ours: Sequence[Example], theirs: Sequence[Example]) -> None:
-    if len(ours) != len(theirs):
-        raise InputError(f"{file} has {len(ours)} outputs but {baseline} has {len(theirs)}. They must be parallel.")
-    reordered = sorted(str(example.id) for example in ours) == sorted(str(example.id) for example in theirs)
-    for index, (a, b) in enumerate(zip(ours, theirs, strict=True)):
-        # A file without ids numbers its rows, and those numbers contradict no name.
-        ids_differ = str(a.id) != str(b.id) and (reordered or index not in (a.id, b.id))
-        if ids_differ or (a.references and b.references and a.references != b.references):
-            raise InputError(
-                f"{file} and {baseline} differ in the {'id' if ids_differ else 'references'} of example {index + 1}. "
-                "They must cover the same examples in the same order."
-            )
 
 
 def _to_json(name: str, estimate: "Estimate", baselines: Sequence[Mapping[str, "Estimate"]]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from penwright.data import check_writable, read_records, write_csv, write_jsonl
 from penwright.data.record import Record
 from penwright.errors import InputError, OptionError
 from penwright.metrics import Difference, Estimate
-from penwright.metrics.estimates import SummedEstimate, resamples
+from penwright.metrics.estimates import SummedEstimate, ratio
 from penwright.metrics.metric import averaged
 from penwright.records import Score
 
@@ -147,14 +147,11 @@ def _estimate(aspect: str, raters: Sequence[_Marks], systems: Sequence[str]) -> 
         warnings.warn(f"{aspect}: left out {partial} prompt(s) whose texts a rater did not all rate.", stacklevel=2)
     means = np.array([np.mean(np.array(blocks[prompt]), axis=0) for prompt in sorted(blocks)])
     return {
-        system: SummedEstimate(
-            value=float(ratings.mean()),
-            replicates=np.array([draws @ ratings for draws in resamples(len(ratings))]) / len(ratings),
-            examples=len(ratings),
+        system: SummedEstimate.of(
+            averaged(ratings),
+            ratio,
             bounds=(WORST, BEST),
             signature=f"{aspect}|scale={WORST}-{BEST}|raters={sum(map(bool, raters))}|prompts={len(ratings)}",
-            statistics=averaged(ratings),
-            reduce=lambda sums: sums[:, 0] / sums[:, 1],
         )
         for system, ratings in zip(systems, means.T, strict=False)
     }

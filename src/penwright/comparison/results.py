@@ -19,6 +19,8 @@ class System:
     texts: Sequence[str] = field(repr=False)
     scores: Mapping[str, Score] = field(default_factory=dict, repr=False)
     generations: Sequence[Generation] = field(default=(), repr=False)
+    answers: bool = False
+    """The texts answer their prompts, in chat or from an encoder-decoder model, and do not continue them."""
     seconds: float | None = None
     """The time that decoding took, without loading, compiling or calibrating."""
     sweep: str = ""

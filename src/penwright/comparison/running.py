@@ -4,9 +4,10 @@ import dataclasses
 import gc
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from penwright.comparison import scoring
 from penwright.comparison.results import HUMAN, Comparison, System
@@ -15,8 +16,8 @@ from penwright.comparison.verdict import decide
 from penwright.decoding.strategy import Strategy
 from penwright.defaults import DEFAULT_MODEL
 from penwright.errors import InputError, OptionError
-from penwright.metrics.alignment import References
-from penwright.metrics.evaluation import Metrics
+from penwright.metrics.alignment import References, listed
+from penwright.metrics.evaluation import Metrics, named_metrics
 from penwright.options import GenerateKeywords, GenerateOptions
 from penwright.prompts import as_prompts
 from penwright.records import Generation, Prompt
@@ -49,14 +50,14 @@ def compare(
     before the next. `task` says whether the references are answers to match, or continuations to resemble; by default
     they are answers for encoder-decoder models and in chat. `options` are those of `generate`, with a seed of 0.
     """
-    prompts, settings = as_prompts(prompts), expand_settings(_several(strategies))
+    prompts, settings = as_prompts(prompts), expand_settings(listed(strategies))
     if GenerateOptions(**options).samples != 1:  # type: ignore[arg-type]
         raise OptionError("compare takes one text for each prompt, as its intervals need. Leave samples at 1.")
-    if not prompts or not (sources := _several(models)):
+    if not prompts or not (sources := listed(models)):
         raise InputError("A comparison needs at least one prompt and one model.")
     if len(ids := range(len(prompts)) if ids is None else ids) != len(prompts):
         raise InputError(f"There are {len(prompts)} prompts but {len(ids)} ids.")
-    asked = None if metrics is None else scoring.named(_several(metrics))
+    asked = None if metrics is None else named_metrics(metrics)
     answers = scoring.checked_references(prompts, references, asked or {})
     first_label, *labels = model_labels([_name(source) for source in sources])
 
@@ -65,8 +66,15 @@ def compare(
     for source in sources[1:]:  # A prompt that is too long for the last model must not waste the work of the first.
         run.rehearse(run.open(source))
     model = run.open(sources[0])
-    in_chat = bool(run.rehearse(model).settings["chat"])
-    task = in_chat or model.traits.start_token is not None if task is None else task
+    trial = run.rehearse(model)
+    if task is None:
+        task = _answers(trial, model)
+        if trial.settings["chat"] and answers and all(given[0].startswith(" ") for given in answers):
+            warnings.warn(
+                f"The references look like continuations, but {model.name} will answer the prompts in chat. "
+                "To have it continue them, turn chat off (--no-chat).",
+                stacklevel=2,
+            )
     readable = [_readable(prompt, model) for prompt in prompts]
     chosen = scoring.default_metrics(task=task and answers is not None) if asked is None else asked
     scoring.open_judges(chosen, readable, answers)
@@ -74,8 +82,8 @@ def compare(
     systems = run.decode(model, first_label)
     if answers:
         texts = [given[0] for given in answers]
-        texts = texts if task else scoring.continuations(texts, systems[0].generations, model)
-        systems.insert(0, System(name=HUMAN, texts=texts, sweep=HUMAN))
+        texts = texts if task else scoring.continuations(texts, readable, systems[0], model)
+        systems.insert(0, System(name=HUMAN, texts=texts, answers=systems[0].answers, sweep=HUMAN))
     for source, label in zip(sources[1:], labels, strict=True):
         del model
         run.rehearse(model := run.open(source))
@@ -130,6 +138,7 @@ class _Run:
                     name=label + name,
                     texts=[generation.text for generation in generations],
                     generations=generations,
+                    answers=all(_answers(generation, model) for generation in generations),
                     sweep=label + sweep,
                     varied=varied,
                 )
@@ -137,13 +146,13 @@ class _Run:
         return systems
 
 
+def _answers(result: Generation, model: "Model") -> bool:
+    return bool(result.settings["chat"]) or model.traits.start_token is not None
+
+
 def _readable(prompt: Prompt, model: "Model") -> Prompt:
     """Token ids mean nothing to a judge or a reader."""
     return model.detokenizer.decode(tuple(prompt)) if all(isinstance(part, int) for part in prompt) else prompt
-
-
-def _several(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _name(source: ModelOrName) -> str:

@@ -1,14 +1,18 @@
 """The metrics of a comparison, and the human text as one of its systems."""
 
 import contextlib
+import dataclasses
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from penwright.comparison.results import System, prompt_text
-from penwright.metrics import Estimate, Metric, UndefinedScoreError, measure, parse_metric
-from penwright.metrics.alignment import References, align
-from penwright.metrics.splitters import choose_splitter
+from penwright.data import Example
+from penwright.metrics import Estimate, Metric, UndefinedScoreError, measure
+from penwright.metrics.alignment import References, align, as_turn
+from penwright.metrics.evaluation import named_metrics
+from penwright.metrics.joins import with_spaces_restored
+from penwright.metrics.mauve import MIN_TEXTS
 from penwright.records import Generation, Prompt
 
 if TYPE_CHECKING:
@@ -20,12 +24,8 @@ OPEN_ENDED_METRICS = ("diversity", "gen-ppl", "coherence", "length")
 TASK_METRICS = ("chrf", "bleu", "rouge-l", "length")
 
 
-def named(metrics: Iterable[str | Metric]) -> Named:
-    return {spec if isinstance(spec, str) else spec.spec: parse_metric(spec) for spec in metrics}
-
-
 def default_metrics(*, task: bool) -> Named:
-    return named(TASK_METRICS if task else OPEN_ENDED_METRICS)
+    return named_metrics(TASK_METRICS if task else OPEN_ENDED_METRICS)
 
 
 def checked_references(
@@ -40,22 +40,20 @@ def checked_references(
     return None if missing else corpus.references
 
 
-def open_judges(metrics: Named, prompts: Sequence[Prompt], references: References | None) -> None:
-    """A misnamed judge should fail before the texts are written. Scoring a single text opens it."""
-    stand_in, given = prompt_text(prompts[0]), next(iter(references or [None]))
+def open_judges(metrics: Named, prompts: Sequence[Prompt], references: Sequence[Sequence[str]] | None) -> None:
+    """A misnamed judge should fail before the texts are written. Scoring copies of a single text opens it."""
+    copies = min(len(prompts), MIN_TEXTS)
+    stand_in = Example(0, prompt_text(prompts[0]), (*next(iter(references or [()])),), prompts[0])
     for metric in metrics.values():
         with contextlib.suppress(UndefinedScoreError):
-            measure([[stand_in]], metric, references=[given], sources=prompts[:1])
+            measure([[stand_in] * copies], metric)
 
 
-def continuations(texts: Sequence[str], generations: Sequence[Generation], model: "Model") -> list[str]:
+def continuations(texts: Sequence[str], prompts: Sequence[Prompt], like: System, model: "Model") -> list[str]:
     """Human texts as if the model had written them, cut to as many tokens as it was allowed: length moves scores."""
-    joins = (prompt_text(result.prompt)[-1:] + text[0] for result, text in zip(generations, texts, strict=True))
-    # A file whose cells were trimmed would have a judge read each prompt and its continuation as one word.
-    trimmed = choose_splitter(texts).words is str.split and not any(map(str.isspace, "".join(joins)))
     cut = []
-    for text, result in zip(texts, generations, strict=True):
-        text, budget = " " * trimmed + text, result.settings["max_new_tokens"]
+    for text, result in zip(with_spaces_restored(_sources(like, prompts), texts), like.generations, strict=True):
+        budget = result.settings["max_new_tokens"]
         tokens = model.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
         if len(tokens) > budget:
             # Cut from the text itself, since decoding drops a leading space under some tokenizers.
@@ -73,11 +71,22 @@ def measure_systems(
     for matching in (False, True):
         group = [metric for metric in metrics.values() if metric.needs_references == matching]
         entrants = [system for system in systems if not (matching and system.is_human)]
-        texts = [system.texts for system in entrants]
-        measured = measure(texts, group, references=references, sources=prompts, skip_undefined=True)
+        outputs = [_outputs(system, prompts) for system in entrants]
+        measured = measure(outputs, group, references=references, skip_undefined=True)
         for system, estimates in zip(entrants, measured, strict=True):
             found[system.name] |= estimates
     return {
         system: {name: by_spec[metric.spec] for name, metric in metrics.items() if metric.spec in by_spec}
         for system, by_spec in found.items()
     }
+
+
+def _sources(system: System, prompts: Sequence[Prompt]) -> Sequence[Prompt]:
+    return [*map(as_turn, prompts)] if system.answers else prompts
+
+
+def _outputs(system: System, prompts: Sequence[Prompt]) -> Sequence[Example | Generation]:
+    sources = _sources(system, prompts)
+    if system.is_human:
+        return [Example(index, text, (), sources[index]) for index, text in enumerate(system.texts)]
+    return [dataclasses.replace(result, prompt=sources[index]) for index, result in enumerate(system.generations)]

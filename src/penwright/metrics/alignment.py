@@ -2,18 +2,20 @@
 
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
+from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple, TypeAlias
 
+from penwright.data import Example
 from penwright.errors import InputError, OptionError
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.splitters import SPLITTERS, choose_splitter
 from penwright.records import Generation, Prompt
 from penwright.specs import unknown
 
-Outputs: TypeAlias = str | Iterable[str | Generation]
+Outputs: TypeAlias = str | Generation | Iterable[str | Generation | Example]
 References: TypeAlias = Iterable[str | Iterable[str | None] | None]
 Sources: TypeAlias = Iterable[Prompt | None]
 
@@ -26,6 +28,7 @@ class _System(NamedTuple):
     references: list[tuple[str, ...]]
     sources: list[Prompt | None]
     ids: list[str | int | None]
+    verbatim: bool
 
 
 def align(
@@ -34,34 +37,45 @@ def align(
     """One corpus per system, all over the same examples and with the same splitter."""
     if splitter != "auto" and splitter not in SPLITTERS:
         raise OptionError(unknown("splitter", splitter, ["auto", *SPLITTERS]))
-    if not (unpacked := [_unpack(_listed(outputs)) for outputs in systems]):
+    if not (unpacked := [_unpack(listed(outputs)) for outputs in systems]):
         raise InputError("There are no systems to score.")
     size = len(unpacked[0].outputs)
     if sizes := {len(system.outputs) for system in unpacked} - {size}:
         raise InputError(f"One system has {size} outputs and another {sizes.pop()}. They must cover the same examples.")
     if references is not None:
-        given = _given_references(_listed(references), size)
+        given = _given_references(listed(references), size)
         unpacked = [system._replace(references=given) for system in unpacked]
     if sources is not None:
-        if len(prompts := _listed(sources)) != size:
+        if len(prompts := listed(sources)) != size:
             raise InputError(f"There are {size} outputs but {len(prompts)} sources. Give one for each output.")
-        unpacked = [system._replace(sources=prompts) for system in unpacked]
-    _require_same_examples(unpacked)
+        unpacked = [system._replace(sources=prompts, verbatim=False) for system in unpacked]
+    _require_same_ids(unpacked)
+    answers, asked = _common_references(unpacked), [system.sources for system in unpacked]
+    known = [next((source for source in example if source is not None), None) for example in zip(*asked, strict=True)]
+    groups = _groups(unpacked, known)
 
     if splitter == "auto":  # References decide if they can, so that systems scored apart still agree.
-        texts = [text for system in unpacked for example in system.references for text in example]
+        texts = [text for example in answers for text in example]
         splitter = choose_splitter(texts or [text for system in unpacked for text in system.outputs]).name
     corpora: list[Corpus] = []
     for system in reversed(unpacked):
-        corpora.insert(0, Corpus(system.outputs, system.references, system.sources, SPLITTERS[splitter], (*corpora,)))
-    if references is not None:
-        for corpus in corpora:
+        own = [other if source is None else source for source, other in zip(system.sources, known, strict=True)]
+        corpus = Corpus(system.outputs, answers, own, SPLITTERS[splitter], system.verbatim, groups, (*corpora,))
+        corpora.insert(0, corpus)
+    for corpus in corpora:
+        if any(answers) and not (corpus.verbatim and references is None):  # Generations cannot lose their own.
             _look_for_misalignment(corpus)
     return corpora
 
 
-def _listed(items: Any) -> list[Any]:
+def listed(items: Any) -> list[Any]:
+    """One bare string, or anything else that is no collection, is a list of one."""
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
+def as_turn(prompt: Prompt) -> Prompt:
+    """Text that was answered and not continued, as a user's message."""
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
 
 
 def _text(value: object, role: str, index: int) -> str:
@@ -72,25 +86,31 @@ def _text(value: object, role: str, index: int) -> str:
 
 def _references(example: object, index: int) -> tuple[str, ...]:
     """None and blank texts stand for references that are missing."""
-    texts = (_text(value, "reference", index) for value in _listed(example) if value is not None)
+    texts = (_text(value, "reference", index) for value in listed(example) if value is not None)
     return tuple(text for text in texts if text.strip())
 
 
 def _unpack(outputs: list[Any]) -> _System:
     if not outputs:
         raise InputError("There are no outputs to score.")
-    system = _System([], [], [], [])
+    system = _System([], [], [], [], all(isinstance(output, Generation) for output in outputs))
     for index, output in enumerate(outputs):
-        generated = isinstance(output, Generation)
-        system.outputs.append(_text(output.text if generated else output, "output", index))
-        system.references.append(_references(output.references, index) if generated else ())
-        system.sources.append(output.prompt if generated else None)
-        system.ids.append(output.id if generated else None)
+        carries = isinstance(output, Generation | Example)
+        system.outputs.append(_text(output.text if carries else output, "output", index))
+        system.references.append(_references(output.references, index) if carries else ())
+        system.sources.append(_source(output))
+        system.ids.append(output.id if carries else None)
     return system
 
 
+def _source(output: object) -> Prompt | None:
+    if isinstance(output, Generation):
+        return as_turn(output.prompt) if output.settings.get("chat") else output.prompt
+    return output.source if isinstance(output, Example) else None
+
+
 def _given_references(references: list[Any], size: int) -> list[tuple[str, ...]]:
-    examples = [_listed(example) for example in references]
+    examples = [listed(example) for example in references]
     if len(examples) != size:
         transposed = examples and all(len(example) == size for example in examples)
         raise InputError(
@@ -100,15 +120,37 @@ def _given_references(references: list[Any], size: int) -> list[tuple[str, ...]]
     return [_references(example, index) for index, example in enumerate(examples)]
 
 
-def _require_same_examples(systems: list[_System]) -> None:
-    for index in range(len(systems[0].outputs) if len(systems) > 1 else 0):
-        ids = {str(system.ids[index]) for system in systems if system.ids[index] is not None}
-        references = {system.references[index] for system in systems} - {()}
-        if len(ids) > 1 or len(references) > 1:
-            raise InputError(
-                f"The systems differ in the {'id' if len(ids) > 1 else 'references'} of example {index + 1}. "
-                "They must cover the same examples in the same order."
-            )
+def _differing(what: str, index: int) -> InputError:
+    return InputError(
+        f"The systems differ in the {what} of example {index + 1}. They must cover the same examples in the same order."
+    )
+
+
+def _require_same_ids(systems: Sequence[_System]) -> None:
+    for ours, theirs in combinations((system.ids for system in systems), 2):
+        reordered = sorted(map(str, ours)) == sorted(map(str, theirs))
+        for index, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+            # Rows without ids are numbered, and those numbers contradict no name.
+            if None not in (a, b) and str(a) != str(b) and (reordered or index not in (a, b)):
+                raise _differing("id", index)
+
+
+def _common_references(systems: Sequence[_System]) -> list[tuple[str, ...]]:
+    common = []
+    for index, example in enumerate(zip(*(system.references for system in systems), strict=True)):
+        if len(given := set(example) - {()}) > 1:
+            raise _differing("references", index)
+        common.append(given.pop() if given else ())
+    return common
+
+
+def _groups(systems: Sequence[_System], sources: Sequence[Prompt | None]) -> list[int] | None:
+    """Samples for one prompt share its id. If that is the only prompt, they are all there is to vary."""
+    numbers: dict[Hashable, int] = {}
+    ids = next((system.ids for system in systems if None not in system.ids), ())
+    keys = zip(ids, map(str, sources), strict=False)
+    groups = [numbers.setdefault(key, len(numbers)) for key in keys]
+    return groups if 1 < len(numbers) < len(groups) else None
 
 
 def _look_for_misalignment(corpus: Corpus) -> None:

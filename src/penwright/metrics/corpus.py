@@ -26,6 +26,10 @@ class Corpus:
     references: Sequence[Sequence[str]]
     sources: Sequence[Prompt | None]
     splitter: Splitter
+    verbatim: bool = False
+    """A model has just written the outputs, so none has lost its leading space."""
+    groups: Sequence[int] | None = None
+    """Where examples are samples for the same prompt, the number of that prompt. They are resampled together."""
     later: Sequence["Corpus"] = field(default=(), repr=False, compare=False)
     """The systems that will be measured after this one, on the same examples."""
     _results: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)

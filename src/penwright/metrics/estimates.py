@@ -68,12 +68,39 @@ class SummedEstimate(Estimate):
     statistics: Floats = field(repr=False)
     reduce: Callable[[Floats], Floats] = field(repr=False)
 
+    @classmethod
+    def of(
+        cls,
+        statistics: Floats,
+        reduce: Callable[[Floats], Floats],
+        *,
+        bounds: tuple[float, float],
+        signature: str,
+        notes: str = "",
+    ) -> Self:
+        """From [examples, k] statistics, and a reduction of [resamples, k] sums."""
+        return cls(
+            value=float(reduce(statistics.sum(0, keepdims=True))[0]),
+            replicates=reduce(np.array([draws @ statistics for draws in resamples(len(statistics))])),
+            examples=int(statistics.any(axis=1).sum()),
+            bounds=bounds,
+            signature=signature,
+            notes=notes,
+            statistics=statistics,
+            reduce=reduce,
+        )
+
     def p_value(self, other: Self) -> float:
         """By swapping the two systems' outputs at random, which unlike the bootstrap holds for few examples."""
         gaps, random = other.statistics - self.statistics, np.random.default_rng(0)
         moved = np.array([random.integers(2, size=len(gaps), dtype=bool) @ gaps for _ in range(RESAMPLES)])
         chance = self.reduce(self.statistics.sum(0) + moved) - self.reduce(other.statistics.sum(0) - moved)
         return _tail_share(chance, self.value - other.value)
+
+
+def ratio(sums: Floats) -> Floats:
+    """The usual reduction: the first sum over the second."""
+    return sums[:, 0] / sums[:, 1]
 
 
 def resamples(examples: int) -> Iterator[NDArray[np.intp]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from penwright.errors import OptionError
-from penwright.metrics.alignment import Outputs, References, Sources, align
+from penwright.metrics.alignment import Outputs, References, Sources, align, listed
 from penwright.metrics.estimates import Difference, Estimate, Floats
 from penwright.metrics.metric import Metric, SummedMetric, UndefinedScoreError
 from penwright.metrics.registry import parse_metric
@@ -66,8 +66,7 @@ def measure(
     if metrics is None:
         have_references = all(all(corpus.references) for corpus in corpora)
         metrics, skip_undefined = DEFAULT_METRICS + (DEFAULT_REFERENCE_METRICS if have_references else ()), True
-    specs = [metrics] if isinstance(metrics, str | Metric) else metrics
-    chosen = {spec if isinstance(spec, str) else spec.spec: parse_metric(spec) for spec in specs}
+    chosen = named_metrics(metrics)
     for metric in chosen.values():
         for corpus in corpora:
             metric.check(corpus)
@@ -84,6 +83,11 @@ def measure(
                 warnings.warn(str(error), stacklevel=2)
         results.append(estimates)
     return results
+
+
+def named_metrics(metrics: str | Metric | Iterable[str | Metric]) -> dict[str, Metric]:
+    """Each metric under its spec, as it was given."""
+    return {spec if isinstance(spec, str) else spec.spec: parse_metric(spec) for spec in listed(metrics)}
 
 
 def pairwise_utility(spec: str | Metric) -> Callable[[Sequence[str]], Floats]:

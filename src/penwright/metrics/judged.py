@@ -134,5 +134,5 @@ def _messages(prompt: Prompt, index: int) -> Sequence[Message]:
         return cast(Sequence[Message], prompt)
     raise InputError(
         f"The prompt of example {index + 1} is {prompt!r:.40}, not text or chat messages. Token ids mean nothing to "
-        "another model, so decode them with their own tokenizer and give the texts as sources."
+        "another model, so give the prompts as text: sources=[model.tokenizer.decode(ids) for ids in prompts]."
     )

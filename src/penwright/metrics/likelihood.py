@@ -1,6 +1,7 @@
 """Metrics of how well a language model predicts each token of a text (Su et al. 2022; Welleck et al. 2020)."""
 
 from collections.abc import Iterator
+from operator import ne
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from penwright.metrics.corpus import Corpus
 from penwright.metrics.estimates import Floats
 from penwright.metrics.judged import GPT2, JudgedMetric, language_judge
 from penwright.metrics.metric import SummedMetric
-from penwright.metrics.reading import Reading, read
+from penwright.metrics.reading import Join, Reading, continuations, read
 from penwright.specs import modifier
 
 _USUAL_WINDOW = 1024
@@ -19,7 +20,6 @@ _USUAL_WINDOW = 1024
 
 class _TokenMetric(JudgedMetric, SummedMetric):
     english_judge: ClassVar[str] = GPT2
-    reads_prompts: ClassVar[bool] = False
 
     window: Annotated[int, Field(ge=2)] | None = None
     """Tokens read at once: by default 1,024, or the judge's context window if that is less."""
@@ -29,18 +29,17 @@ class _TokenMetric(JudgedMetric, SummedMetric):
     """Start with the judge's opening token, if it has one. Without it a text's first token is not scored."""
 
     def readings(self, corpus: Corpus) -> list[Reading]:
-        prompted = self.reads_prompts and any(source is not None for source in corpus.sources)
-        return corpus.shared(read, self.chosen_model(corpus), *self._reach(corpus), prompted)
+        return corpus.shared(read, self.chosen_model(corpus), *self._reach(corpus), self._join(corpus))
 
     def settings(self, corpus: Corpus) -> dict[str, object]:
         window, stride, bos = self._reach(corpus)
-        settings = super().settings(corpus) | {"window": window, "stride": stride, "bos": str(bos).lower()}
-        if self.reads_prompts:
-            settings["prompts"] = sum(source is not None for source in corpus.sources)
-        return settings
+        return super().settings(corpus) | {"window": window, "stride": stride, "bos": str(bos).lower()}
 
     def notes(self, corpus: Corpus) -> dict[str, int]:
         return super().notes(corpus) | {"tokens": sum(len(reading.logprobs) for reading in self.readings(corpus))}
+
+    def _join(self, corpus: Corpus) -> Join | None:
+        return None
 
     def _reach(self, corpus: Corpus) -> tuple[int, int, bool]:
         judge = language_judge(self.chosen_model(corpus))
@@ -50,6 +49,21 @@ class _TokenMetric(JudgedMetric, SummedMetric):
         if (stride := self.stride or window // 2) >= window:
             raise OptionError(f"{self.name}: stride={stride} would skip tokens. It must be below the window, {window}.")
         return window, stride, self.bos and judge.traits.opening is not None
+
+
+class _PromptedMetric(_TokenMetric):
+    join: Join = modifier("auto")
+    """`auto` gives trimmed outputs their leading space back. `exact` reads them as they stand."""
+
+    def settings(self, corpus: Corpus) -> dict[str, object]:
+        return super().settings(corpus) | {"prompts": sum(source is not None for source in corpus.sources)}
+
+    def notes(self, corpus: Corpus) -> dict[str, int]:
+        added = sum(map(ne, corpus.outputs, corpus.shared(continuations, self.join)))
+        return super().notes(corpus) | {"spaces_added": added}
+
+    def _join(self, corpus: Corpus) -> Join | None:
+        return self.join if any(source is not None for source in corpus.sources) else None
 
 
 class Perplexity(_TokenMetric):
@@ -65,20 +79,18 @@ class Perplexity(_TokenMetric):
         return np.exp(super().reduce(sums))
 
 
-class GenerativePerplexity(Perplexity):
+class GenerativePerplexity(_PromptedMetric, Perplexity):
     """The perplexity of the outputs given their prompts. Closest to human text is best: low is loops, high is noise."""
 
     name: ClassVar[str] = "gen-ppl"
-    reads_prompts: ClassVar[bool] = True
 
 
-class LogprobCoherence(_TokenMetric):
+class LogprobCoherence(_PromptedMetric):
     """The mean over outputs of the log-probability per token, given the prompt (Su and Collier 2023)."""
 
     name: ClassVar[str] = "coherence-logprob"
     bounds: ClassVar[tuple[float, float]] = (-np.inf, 0.0)
     needs_sources: ClassVar[bool] = True
-    reads_prompts: ClassVar[bool] = True
 
     def statistics(self, corpus: Corpus) -> Floats:
         logprobs = (reading.logprobs for reading in self.readings(corpus))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from penwright.errors import InputError
 from penwright.metrics.corpus import Corpus
-from penwright.metrics.estimates import Estimate, Floats, SummedEstimate, resamples
+from penwright.metrics.estimates import Estimate, Floats, SummedEstimate, ratio
 from penwright.specs import Options
 
 
@@ -68,7 +68,7 @@ class SummedMetric(Metric):
 
     def reduce(self, sums: Floats) -> Floats:
         """[resamples, k] to [resamples]; by default the first sum over the second. Zero over zero is left as NaN."""
-        return sums[:, 0] / sums[:, 1]
+        return ratio(sums)
 
     def why_undefined(self) -> str:
         return "no text is long enough to score"
@@ -79,15 +79,13 @@ class SummedMetric(Metric):
         [value] = reduce(statistics.sum(0, keepdims=True))
         if not np.isfinite(value):
             raise UndefinedScoreError(f"{self.spec} has no value: {self.why_undefined()}.")
-        return SummedEstimate(
-            value=float(value),
-            replicates=reduce(np.array([draws @ statistics for draws in resamples(len(corpus))])),
-            examples=int(statistics.any(axis=1).sum()),
-            bounds=self.bounds,
-            signature=self.signature(corpus),
-            notes=self.footnote(corpus),
-            statistics=statistics,
-            reduce=reduce,
+        signature = self.signature(corpus)
+        if corpus.groups is not None:
+            by_text, statistics = statistics, np.zeros((max(corpus.groups) + 1, statistics.shape[1]))
+            np.add.at(statistics, np.asarray(corpus.groups), by_text)
+            signature += f"|groups={len(statistics)}"
+        return SummedEstimate.of(
+            statistics, reduce, bounds=self.bounds, signature=signature, notes=self.footnote(corpus)
         )
 
     def pairwise(self, corpus: Corpus) -> Floats:

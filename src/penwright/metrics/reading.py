@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from operator import eq
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from penwright.engine.frontier import Floats, Integers
 from penwright.engine.judge import Ids
 from penwright.engine.language_judge import LanguageJudge, Loaded, Passage
 from penwright.metrics.corpus import Corpus
+from penwright.metrics.joins import with_spaces_restored
 from penwright.metrics.judged import language_judge, prompt_texts, tokenized
 from penwright.prompts import PromptEncoder
 from penwright.records import Prompt
@@ -24,10 +25,20 @@ class Reading(NamedTuple):
     guesses: Integers
 
 
-def read(corpus: Corpus, model: str | Loaded, window: int, stride: int, bos: bool, prompted: bool) -> list[Reading]:
+Join: TypeAlias = Literal["auto", "exact"]
+
+
+def continuations(corpus: Corpus, join: Join) -> Sequence[str]:
+    """The outputs as they are read after their prompts."""
+    as_given = join == "exact" or corpus.verbatim
+    return corpus.outputs if as_given else with_spaces_restored(corpus.sources, corpus.outputs)
+
+
+def read(corpus: Corpus, model: str | Loaded, window: int, stride: int, bos: bool, join: Join | None) -> list[Reading]:
+    """Without a `join`, prompts are not read."""
     judge = language_judge(model)
     opening = (judge.traits.opening,) if bos and judge.traits.opening is not None else ()
-    texts = list(_contexts_and_outputs(corpus, judge, opening, prompted))
+    texts = list(_contexts_and_outputs(corpus, judge, opening, join))
     passages = [list(_passages(context + output, len(context), window, stride)) for context, output in texts]
     found = judge.predict(passage for parts in passages for passage in parts)
     return [
@@ -41,13 +52,14 @@ def read(corpus: Corpus, model: str | Loaded, window: int, stride: int, bos: boo
 
 
 def _contexts_and_outputs(
-    corpus: Corpus, judge: LanguageJudge, opening: Ids, prompted: bool
+    corpus: Corpus, judge: LanguageJudge, opening: Ids, join: Join | None
 ) -> Iterator[tuple[Ids, Ids]]:
-    sources: Sequence[Prompt | None] = corpus.sources if prompted else [None] * len(corpus)
-    prompts = prompt_texts(corpus) if prompted else [""] * len(corpus)
-    tokens = tokenized(judge, [*prompts, *map(str.__add__, prompts, corpus.outputs)], special=False)
+    sources: Sequence[Prompt | None] = corpus.sources if join else [None] * len(corpus)
+    prompts = prompt_texts(corpus) if join else [""] * len(corpus)
+    outputs = corpus.shared(continuations, join) if join else corpus.outputs
+    tokens = tokenized(judge, [*prompts, *map(str.__add__, prompts, outputs)], special=False)
     chats = PromptEncoder(judge.tokenizer, vocabulary=judge.traits.vocabulary, window=judge.window, opening=None)
-    for source, prompt, output in zip(sources, prompts, corpus.outputs, strict=True):
+    for source, prompt, output in zip(sources, prompts, outputs, strict=True):
         if not output.strip():
             yield (), ()
         elif source and not isinstance(source, str) and judge.tokenizer.chat_template:
@@ -55,8 +67,8 @@ def _contexts_and_outputs(
         else:
             # They are tokenised together, as the judge met such text in training. A token across the join is scored.
             whole = tokens[prompt + output]
-            join = sum(takewhile(bool, map(eq, tokens[prompt], whole)))
-            yield opening + whole[:join], whole[join:]
+            first = sum(takewhile(bool, map(eq, tokens[prompt], whole)))
+            yield opening + whole[:first], whole[first:]
 
 
 def _passages(tokens: Ids, first: int, window: int, stride: int) -> Iterator[Passage]:

@@ -8,8 +8,8 @@ import regex
 
 _HANGUL = r"\p{Hangul}"
 _OTHER_UNSPACED = r"\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_UNSPACED = r"\p{Han}" + _OTHER_UNSPACED
-_SYLLABIC = _UNSPACED + _HANGUL
+UNSPACED = r"\p{Han}" + _OTHER_UNSPACED
+_SYLLABIC = UNSPACED + _HANGUL
 _LETTERS = r"\p{L}\p{N}"
 
 _ASCII_TERMS = {code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)}
@@ -21,7 +21,7 @@ def _finder(pattern: str) -> Callable[[str], list[str]]:
     return regex.compile(pattern, regex.VERSION1).findall
 
 
-_unspaced_words = _finder(rf"[{_UNSPACED}]\p{{M}}*|[^\s{_UNSPACED}]+")
+_unspaced_words = _finder(rf"[{UNSPACED}]\p{{M}}*|[^\s{UNSPACED}]+")
 _spaced_terms = _finder(rf"[{_LETTERS}][{_LETTERS}\p{{M}}]*")
 _syllable_terms = _finder(rf"[[{_SYLLABIC}]&&[{_LETTERS}]]\p{{M}}*|(?:[[{_LETTERS}]--[{_SYLLABIC}]]\p{{M}}*)+")
 _syllables = _finder(f"[{_SYLLABIC}]")

@@ -12,7 +12,10 @@ def decimals(*values: float) -> int:
 
 
 def interval(score: Score, places: int, joint: str = " to ") -> str:
-    return "" if score.low is None else f"{score.low:.{places}f}{joint}{score.high:.{places}f}"
+    """A dash would be misread between negative numbers, so they are always joined by a word."""
+    if score.low is None:
+        return ""
+    return f"{score.low:.{places}f}{' to ' if score.low < 0 else joint}{score.high:.{places}f}"
 
 
 def joint_signature(scores: Iterable[Score]) -> str:
