@@ -56,3 +56,11 @@ def test_a_task_is_judged_by_its_references():
         task=True,
     )
     assert (found.closest, found.basis) == ("right", ["chrf"])
+
+
+def test_a_leader_that_mostly_wrote_nothing_is_flagged():
+    metrics = named_metrics(["diversity", "length"])
+    human, silent, loops = measure([texts(8, 30), [*texts(8, 10, seed=1), *[""] * 20], texts(2, 30)], metrics)
+    found = decide({"silent": silent, "loops": loops}, human, metrics, task=False)
+    assert found.closest == "silent"
+    assert "under half as long" in found.sentence

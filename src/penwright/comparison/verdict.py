@@ -1,7 +1,7 @@
 """Which system is closest to human text, if the sample can tell."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -49,7 +49,16 @@ def decide(
             "The sample cannot tell which setting is closest to human text: that takes diversity, gen-ppl, coherence "
             "or a metric that reads references, with a value for every setting."
         )
-    return _rank(merits, basis)
+    verdict = _rank(merits, basis)
+    if verdict.closest and basis == traits and _is_stunted(systems[verdict.closest], human):
+        caveat = "But its texts are under half as long as the human ones, and these scores overlook what is missing."
+        return replace(verdict, sentence=f"{verdict.sentence} {caveat}")
+    return verdict
+
+
+def _is_stunted(system: Measured, human: Measured) -> bool:
+    """A short text has no room to repeat itself, and an empty one is not scored at all."""
+    return "length" in human and 2 * system["length"].value < human["length"].value
 
 
 def _likeness(system: Measured, human: Measured, traits: Sequence[str]) -> Estimate:
