@@ -92,6 +92,7 @@ def test_shifted_references_get_a_warning():
     [
         (GENERATIONS[1:], "10 outputs and another 9"),
         (GENERATIONS[::-1], "id of example 1"),
+        ([replace(one, id=one.id + 10) for one in GENERATIONS], "id of example 1"),
         ([replace(one, id=None) for one in GENERATIONS[::-1]], "references of example 1"),
     ],
 )

@@ -42,6 +42,7 @@ def align(
     size = len(unpacked[0].outputs)
     if sizes := {len(system.outputs) for system in unpacked} - {size}:
         raise InputError(f"One system has {size} outputs and another {sizes.pop()}. They must cover the same examples.")
+    _require_same_ids(unpacked)
     if references is not None:
         given = _given_references(listed(references), size)
         unpacked = [system._replace(references=given) for system in unpacked]
@@ -49,7 +50,6 @@ def align(
         if len(prompts := listed(sources)) != size:
             raise InputError(f"There are {size} outputs but {len(prompts)} sources. Give one for each output.")
         unpacked = [system._replace(sources=prompts, verbatim=False) for system in unpacked]
-    _require_same_ids(unpacked)
     answers, asked = _common_references(unpacked), [system.sources for system in unpacked]
     known = [next((source for source in example if source is not None), None) for example in zip(*asked, strict=True)]
     groups = _groups(unpacked, known)
@@ -127,11 +127,11 @@ def _differing(what: str, index: int) -> InputError:
 
 
 def _require_same_ids(systems: Sequence[_System]) -> None:
-    for ours, theirs in combinations((system.ids for system in systems), 2):
-        reordered = sorted(map(str, ours)) == sorted(map(str, theirs))
-        for index, (a, b) in enumerate(zip(ours, theirs, strict=True)):
-            # Rows without ids are numbered, and those numbers contradict no name.
-            if None not in (a, b) and str(a) != str(b) and (reordered or index not in (a, b)):
+    for ours, theirs in combinations(systems, 2):
+        # A file without ids numbers its rows, and those numbers contradict no other id unless they recur out of order.
+        strict = (ours.verbatim and theirs.verbatim) or sorted(map(str, ours.ids)) == sorted(map(str, theirs.ids))
+        for index, (a, b) in enumerate(zip(ours.ids, theirs.ids, strict=True)):
+            if None not in (a, b) and str(a) != str(b) and (strict or index not in (a, b)):
                 raise _differing("id", index)
 
 
