@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import harness
+from texts import words as corpus_words
 
 TARGETS = {
     "mauve": ("mauve-text", 2.0),
@@ -23,9 +24,9 @@ WARM_UP_TEXTS = 50
 MODEL_FREE = ("rep-2", "rep-3", "rep-4", "diversity", "distinct-2", "length", "bleu", "chrf", "rouge-l", "cider")
 
 
-def passages(data: Path, count: int) -> dict[str, list[str]]:
+def passages(data: Path | None, count: int) -> dict[str, list[str]]:
     """Each reference starts where its output does, and is as long, but has a third of its words replaced."""
-    words, chance = (data / "wikitext/test.raw.txt").read_text().split(), random.Random(0)
+    words, chance = corpus_words(data), random.Random(0)
     starts = (chance.randrange(len(words) - WORDS[1]) for _ in range(count))
     outputs = [words[start : start + chance.randint(*WORDS)] for start in starts]
     references = [[chance.choice(words) if chance.random() < 1 / 3 else word for word in text] for text in outputs]
@@ -53,7 +54,7 @@ def race(metric: str, texts: dict[str, list[str]], peers: str, turns: int, threa
     return metric, peer, *speeds, f"{values['ours']:.4f}", f"{values['theirs']:.4f}"
 
 
-def scaling(data: Path, largest: int) -> Iterator[Sequence[object]]:
+def scaling(data: Path | None, largest: int) -> Iterator[Sequence[object]]:
     for count in (largest // 10, largest):
         with harness.Worker(sys.executable, "metrics_worker.py", *MODEL_FREE, threads=1) as worker:
             answer: dict[str, Any] = worker(**passages(data, count))
@@ -66,8 +67,6 @@ def main() -> None:
     parser.add_argument("--texts", type=int, default=1000, help="the model-free metrics get 100 times as many")
     parser.add_argument("--only", nargs="+", choices=[*TARGETS, "model-free"], default=[*TARGETS, "model-free"])
     options = parser.parse_args()
-    if options.data is None:
-        parser.error("--data is needed")
     texts = passages(options.data, options.texts)
     print(f"{options.texts:,} texts of {WORDS[0]} to {WORDS[1]} words. {harness.machine(options.threads)}.")
     if raced := [metric for metric in TARGETS if metric in options.only]:

@@ -1,4 +1,4 @@
-"""The text that the decoding benchmarks run on."""
+"""The text that the benchmarks run on."""
 
 from pathlib import Path
 
@@ -8,12 +8,16 @@ from transformers import AutoTokenizer
 LICENCE = harness.HERE.parent / "LICENSE"
 
 
+def words(data: Path | None) -> list[str]:
+    return (data / "wikitext/test.raw.txt" if data else LICENCE).read_text().split()
+
+
 def prose(data: Path | None, model: str, length: int) -> list[int]:
     """Tokens of WikiText's test paragraphs or, with no data folder, of this project's licence."""
     if data:
         text = " ".join(line.strip() for line in (data / "wikitext/test.raw.txt").open() if len(line) > 500)
     else:
-        text = " ".join(LICENCE.read_text().split())
+        text = " ".join(words(None))
     return AutoTokenizer.from_pretrained(model)(text[: 8 * length], verbose=False)["input_ids"][:length]
 
 

@@ -74,6 +74,7 @@ COPYING = {
     "mamba": ("mamba", {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}),
     "gemma2": ("gemma2", _LLAMA | {"head_dim": 8, "sliding_window": 5, "attn_logit_softcapping": 2.0}),
     "m2m100": ("m2m_100", _BART),
+    "switch": ("switch_transformers", _T5 | {"num_experts": 2, "num_decoder_layers": 2, "expert_capacity": 999}),
 }
 FAMILIES = SHARED | OTHER_SHARED | COPYING
 

@@ -8,7 +8,7 @@ import torch
 from transformers import PreTrainedModel
 
 from penwright.defaults import DEFAULT_MODEL
-from penwright.engine.backends import Backend, Engine, Precision
+from penwright.engine.backends import Backend, Engine, Precision, return_freed_memory
 from penwright.engine.checkpoint import Checkpoint, Traits, resolve_device
 from penwright.errors import OptionError
 from penwright.model import Model
@@ -37,6 +37,8 @@ def load(
     ):
         if value not in choices:
             raise OptionError(unknown(option, str(value), choices))
+    if tokenizer is not None and not hasattr(tokenizer, "decode"):
+        raise OptionError(f"load's second argument is a tokenizer, not {tokenizer!r:.40}. Name a device with device=.")
     held = not isinstance(name, str | os.PathLike)
     if isinstance(name, str | os.PathLike):
         label = os.path.expanduser(name)  # noqa: PTH111 - a Hub name must not be normalised as a path
@@ -52,4 +54,6 @@ def load(
         place = model.device if device == "auto" else resolve_device(device)
     traits = Traits.of(model, tokenizer)
     engine = Engine(model, traits.start_token, device=place, precision=precision, backend=backend, follow=held)
+    del model
+    return_freed_memory()
     return Model(label, engine, tokenizer, traits, functools.partial(load, device=str(place), precision=precision))

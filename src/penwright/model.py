@@ -35,7 +35,7 @@ class Model:
         self.name, self.engine, self.tokenizer, self.traits = name, engine, tokenizer, traits
         self.detokenizer = Detokenizer(tokenizer)
         self.prompts = PromptEncoder(
-            tokenizer, vocabulary=traits.vocabulary, window=traits.window, opening=traits.opening
+            tokenizer, vocabulary=traits.vocabulary, window=traits.prompt_window, opening=traits.opening
         )
         self._calibration: tuple[object, tuple[Floats, Floats]] | None = None
         self._steps_asked = 0
@@ -60,7 +60,9 @@ class Model:
         jobs = self._plan(as_prompts(prompts), parse_strategy(strategy), settings)
         lengths = [job.rules.max_new_tokens for job in jobs]
         self._steps_asked += max(*lengths, 0, sum(lengths) * settings.samples // _ROWS_PER_STEP)
-        return run_jobs(self._begin(), jobs, settings.batch_size)
+        run = self._begin()
+        # The copying back end takes prompts one at a time, so a batch would only hold more caches.
+        return run_jobs(run, jobs, settings.batch_size or (1 if self.engine.backend == "copying" else None))
 
     def stream(self, prompt: Prompt, strategy: str | Strategy = "auto", **options: Unpack[GenerateKeywords]) -> Stream:
         """Yield one prompt's continuation in pieces of text, which join to what `generate` gives."""
@@ -134,10 +136,16 @@ class Model:
         self, strategy: Strategy, options: GenerateOptions, situation: Situation, budget: int
     ) -> tuple[Strategy, Rules]:
         traits, resolved = self.traits, strategy.resolve(situation)
+        # Special tokens never reach the text, so one that is named as a stop string has to end it as a token.
+        special = {
+            token.content: index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special
+        }
+        ends = traits.end_tokens if options.end_tokens is None else options.end_tokens
+        ends += tuple(special[stop] for stop in options.stop or () if stop in special and special[stop] not in ends)
         return resolved, Rules(
             max_new_tokens=budget,
             min_new_tokens=options.min_new_tokens,
-            end_tokens=traits.end_tokens if options.end_tokens is None else options.end_tokens,
+            end_tokens=ends,
             stop=options.stop or (),
             filters=resolved.all_filters(),
             start_token=traits.start_token,
@@ -150,9 +158,9 @@ class Model:
         """How many tokens may follow a prompt of this length."""
         window = self.traits.window
         room = window - (length if self.traits.start_token is None else 1)
-        if length > window or room < 1:
+        if length > (limit := self.traits.prompt_window) or room < 1:
             raise InputError(
-                f"The prompt has {length:,} tokens, too many for the context window of {window:,}. Shorten it."
+                f"The prompt has {length:,} tokens, too many for the context window of {limit:,}. Shorten it."
             )
         usual = min(room, DEFAULT_REPLY_TOKENS if chat else DEFAULT_NEW_TOKENS)
         budget = options.max_new_tokens or max(usual, options.min_new_tokens)

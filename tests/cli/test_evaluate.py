@@ -1,8 +1,12 @@
+import dataclasses
 import json
 import subprocess
 import sys
 
 import pytest
+
+import penwright as pw
+from penwright.data import write_jsonl
 
 REFERENCES = [
     f"{animal} number {n} sat on the mat all day"
@@ -88,3 +92,15 @@ def test_model_free_metrics_import_no_torch(write):
     done = subprocess.run(command, input=path.read_text(), capture_output=True, text=True, check=True)
     assert "rouge-l" in done.stdout
     assert not {"torch", "transformers"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize(("family", "chat"), [("gpt2", False), ("gpt2", True), ("t5", False)])
+def test_saved_results_score_as_they_do_in_python(run_cli, tiny_folder, tmp_path, family, chat):
+    results = pw.load(tiny_folder(family, chat)).generate(["one", "two"], "sample", seed=0, chat=chat, max_new_tokens=9)
+    results = [dataclasses.replace(result, text=text) for result, text in zip(results, ["ness", "fold"], strict=True)]
+    write_jsonl(tmp_path / "results.jsonl", (result.to_json() for result in results))
+    metric = f"gen-ppl:model={tiny_folder('llama')}"
+    [scores] = run_cli("evaluate", tmp_path / "results.jsonl", "--metric", metric, "--json").rows
+    assert scores[metric]["value"] == pw.evaluate(results, metric)[metric].value
+    glued = pw.evaluate(["ness", "fold"], f"{metric},join=exact", sources=["one", "two"]).popitem()[1].value
+    assert (scores[metric]["value"] == glued) == (family == "gpt2" and not chat)

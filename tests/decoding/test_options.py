@@ -58,8 +58,9 @@ def test_a_spec_and_its_object_are_the_same(spec, strategy):
     ],
 )
 def test_a_bad_spec_is_refused_by_name(spec, named):
-    with pytest.raises(pw.OptionError, match=named):
-        pw.parse_strategy(spec)
+    for _ in range(2):
+        with pytest.raises(pw.OptionError, match=named):
+            pw.parse_strategy(spec)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
@@ -190,6 +191,20 @@ def test_auto_says_what_it_chose_and_keeps_the_given_options(tiny):
     assert isinstance(resolved("gpt2", samples=2), pw.Sample)
     assert isinstance(resolved("t5"), pw.Beam)
     assert resolved("t5", "auto:no_repeat_ngram=2").no_repeat_ngram == 2
+
+
+def test_an_explicit_option_beats_autos_even_if_it_is_the_usual_default(chat_model):
+    [result] = chat_model.generate("Hi", "auto:ngram_prompt=true,ngram_window=100", chat=True, max_new_tokens=1)
+    strategy = pw.parse_strategy(result.settings["strategy"])
+    assert (strategy.ngram_prompt, strategy.ngram_window) == (True, 100)
+
+
+def test_a_special_token_works_as_a_stop_string(tiny):
+    def start_again(scores, history):
+        scores[START] += 99 * (len(history.generated) == 2)
+
+    [result] = tiny("gpt2").generate("abc", pw.Greedy(filters=start_again), stop="<start>", max_new_tokens=9)
+    assert result.tokens[2:] == [START]
 
 
 def test_auto_blocks_longer_runs_where_characters_take_several_tokens(tiny):

@@ -56,15 +56,38 @@ def test_a_held_model_and_tokenizer_stay_as_they_were(family, backend):
     assert found == plain_tokens(stock.float().eval())
 
 
+@pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("backend", ["compiled", "eager"])
-def test_decoding_follows_a_held_model_as_it_is_trained(backend):
+def test_decoding_follows_a_held_model_as_it_is_trained(backend, fused):
     stock = build_model("gpt2")
     model = pw.load(stock, build_tokenizer(), backend=backend)
     before, calibration = tokens(model), model.calibration()[0]
     stock(torch.tensor([PROMPT]), labels=torch.tensor([PROMPT])).loss.backward()
-    torch.optim.AdamW(stock.parameters(), lr=0.05).step()
+    torch.optim.AdamW(stock.parameters(), lr=0.05, fused=fused).step()
     assert before != tokens(model) == plain_tokens(stock)
     assert (model.calibration()[0] != calibration).any()
+
+
+def test_a_held_models_buffers_follow_its_weights_into_bfloat16():
+    assert (
+        tokens(pw.load(stock_model("m2m100"), build_tokenizer(), precision="bfloat16"))[0]
+        == plain_tokens(stock_model("m2m100"))[0]
+    )
+
+
+def test_an_encoder_and_a_decoder_can_have_different_windows():
+    sizes = {"max_encoder_position_embeddings": 64, "max_decoder_position_embeddings": 16, "attention_window": 4}
+    config = transformers.LEDConfig(vocab_size=259, d_model=32, encoder_layers=1, decoder_layers=1, **sizes)
+    model = pw.load(transformers.LEDForConditionalGeneration(config), build_tokenizer())
+    assert len(model.generate("a" * 60, "greedy", end_tokens=[])[0].tokens) == 15
+    with pytest.raises(pw.InputError, match="window of 64"):
+        model.generate("a" * 65)
+
+
+def test_keys_are_made_again_when_longrope_changes_its_frequencies():
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
+    stock = build_model("phi3", original_max_position_embeddings=8, rope_parameters=rope)
+    assert tokens(pw.load(stock, build_tokenizer())) == plain_tokens(stock)
 
 
 def test_loading_works_inside_inference_mode(tiny_folder):

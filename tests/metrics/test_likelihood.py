@@ -167,5 +167,5 @@ def test_a_trimmed_output_is_not_glued_to_its_prompt(tiny, spec):
 
 
 def test_a_reply_to_plain_text_is_read_as_a_reply(tiny):
-    reply = score(tiny("gpt2"), "gen-ppl", written("Hi", "Hello", chat=True))
+    reply = score(tiny("gpt2"), "gen-ppl", written("Hi", "Hello", answers=True))
     assert reply.value == pytest.approx(pooled([naive("gpt2", ids("<start>Hi\n\n"), ids("Hello"))[0]]), 1e-4)

@@ -57,7 +57,7 @@ def record(name):
         )
         inputs, start = torch.tensor([ids]), 1 if "t5" in name else len(ids)
         for spec, options in STRATEGIES.items():
-            # A finished group's padding enters transformers' diversity penalty, so it pads with a token that never occurs.
+            # A finished group's padding enters transformers' diversity penalty, so pad with a token that never occurs.
             padding = model.config.vocab_size - 2
             rows = model.generate(
                 inputs,

@@ -48,7 +48,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         status = 2
     except KeyboardInterrupt:
         status = 130
-    except BrokenPipeError:
-        # The reader has all it wants, as with `| head`. Python would otherwise complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        # A broken pipe means that the reader has all it wants, as with `| head`.
+        if not isinstance(error, BrokenPipeError):
+            tell(f"error: {error}")
+            status = 2
+        # Python would otherwise try to write the rest again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(status)

@@ -41,6 +41,8 @@ def generate(
     from penwright.decoding.strategy import parse_strategy
 
     chosen, options, rows = parse_strategy(strategy), decoding.keywords(), source.read(prompt)
+    if str(output) == "-":
+        json, output = True, None
     as_text = not json and output is None
     if logprobs and as_text:
         raise OptionError("--logprobs applies only together with --json or --output.")

@@ -25,6 +25,10 @@ def show_json(value: Any) -> None:
     line = re.sub(
         r"[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False)
     )
+    if sys.stdout.isatty():
+        # Text goes above a progress bar, whereas bytes would be written across it.
+        print(line.encode(errors="backslashreplace").decode(), flush=True)
+        return
     sys.stdout.buffer.write(f"{line}\n".encode(errors="backslashreplace"))
     sys.stdout.buffer.flush()
 

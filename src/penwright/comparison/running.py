@@ -68,7 +68,7 @@ def compare(
     model = run.open(sources[0])
     trial = run.rehearse(model)
     if task is None:
-        task = _answers(trial, model)
+        task = trial.settings["answers"]
         if trial.settings["chat"] and answers and all(given[0].startswith(" ") for given in answers):
             warnings.warn(
                 f"The references look like continuations, but {model.name} will answer the prompts in chat. "
@@ -138,16 +138,12 @@ class _Run:
                     name=label + name,
                     texts=[generation.text for generation in generations],
                     generations=generations,
-                    answers=all(_answers(generation, model) for generation in generations),
+                    answers=all(generation.settings["answers"] for generation in generations),
                     sweep=label + sweep,
                     varied=varied,
                 )
             )
         return systems
-
-
-def _answers(result: Generation, model: "Model") -> bool:
-    return bool(result.settings["chat"]) or model.traits.start_token is not None
 
 
 def _readable(prompt: Prompt, model: "Model") -> Prompt:

@@ -1,7 +1,7 @@
 """Files whose rows belong together by position: outputs, their references and their sources."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from penwright.data.lines import display_name
@@ -20,6 +20,10 @@ class Example:
     text: str
     references: tuple[str, ...]
     source: Prompt | None
+    answers: bool = False
+    """Whether the text is known to be a reply to its source, and not to run on from it."""
+    verbatim: bool = False
+    """Whether it is a result of `generate` with its own prompt and references, so nothing is trimmed or shifted."""
 
 
 def read_parallel(
@@ -39,7 +43,7 @@ def read_parallel(
     files = [(outputs, names), *((path, list(_REFERENCE_FILE_FIELDS)) for path in references)]
     if sources is not None:
         files.append((sources, [*_SOURCE_FIELDS, "text"]))
-    columns = _aligned([(path, list(read_records(path, wanted, encoding))) for path, wanted in files])
+    columns = _aligned([(path, [*map(_lightened, read_records(path, wanted, encoding))]) for path, wanted in files])
 
     examples = []
     for index, (output, *others) in enumerate(zip(*columns, strict=True)):
@@ -51,8 +55,23 @@ def read_parallel(
         else:
             source = None if output.get(["prompt"]) is None else output.prompt(["prompt"])
         given = tuple(one for other in others for one in other.texts(other.value(_REFERENCE_FILE_FIELDS)))
-        examples.append(Example(output.id_or(index), text, given if references else output.references, source))
+        is_result = _is_result(output) and field is None
+        answers = is_result and bool(output.fields["settings"]["answers"])
+        given = given if references else output.references
+        examples.append(Example(output.id_or(index), text, given, source, answers, is_result and len(files) == 1))
     return examples
+
+
+def _is_result(record: Record) -> bool:
+    return "format" in record.fields and isinstance(record.fields.get("settings"), dict)
+
+
+def _lightened(record: Record) -> Record:
+    """A result's tokens and settings weigh several times as much as its text, and every record is held at once."""
+    if not _is_result(record):
+        return record
+    kept = {name: value for name, value in record.fields.items() if name not in ("tokens", "logprobs")}
+    return replace(record, content=kept | {"settings": {"answers": record.fields["settings"].get("answers")}})
 
 
 def _aligned(files: list[tuple[str | Path, list[Record]]]) -> list[list[Record]]:

@@ -42,9 +42,13 @@ class Job:
         if self.seed is None:
             self.seed = secrets.randbits(48)
 
+    @property
+    def answers(self) -> bool:
+        """Whether the text is a reply to the prompt, as opposed to running on from it."""
+        return self.encoded.chat or self.rules.start_token is not None
+
     def tree(self, run: Run) -> Tree:
-        continues = self.rules.start_token is None and not self.encoded.chat
-        return Tree(run, self.encoded.tokens, self.rules, continues=continues)
+        return Tree(run, self.encoded.tokens, self.rules, continues=not self.answers)
 
     def load(self, samples: int) -> float:
         rows = self.strategy.rows(samples)
@@ -86,6 +90,7 @@ class Job:
             "stop": list(rules.stop),
             "end_tokens": list(rules.end_tokens),
             "chat": self.encoded.chat,
+            "answers": self.answers,
             "seed": self.seed if self.strategy.is_random else None,
             "sample": sample,
         }

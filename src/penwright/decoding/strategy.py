@@ -48,8 +48,8 @@ class Situation:
 class Strategy(Options):
     """A decoding algorithm, written for one prompt. The options here work with every one of them."""
 
-    no_repeat_ngram: Annotated[int, Field(ge=1, le=1024)] | None = modifier(None)
-    """No run of this many tokens occurs twice."""
+    no_repeat_ngram: Annotated[int, Field(ge=0, le=1024)] | None = modifier(None)
+    """No run of this many tokens occurs twice. 0 is off."""
     ngram_window: Annotated[int, Field(ge=1)] | None = modifier(None)
     """Blocking looks back over this many tokens only."""
     ngram_prompt: bool = modifier(True)

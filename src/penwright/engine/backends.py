@@ -1,8 +1,10 @@
 """Picks the fastest back end that agrees with the model's own forward pass."""
 
+import ctypes
 import functools
 import itertools
 import logging
+import platform
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
@@ -22,6 +24,7 @@ Backend: TypeAlias = Literal["compiled", "eager", "copying"]
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
 
 _TOLERANCE: dict[Precision, float] = {"float32": 2e-3, "bfloat16": 0.3, "int8": 0.3}
+_SAMPLED_VALUES = 64
 _log = logging.getLogger(__name__)
 
 
@@ -34,6 +37,7 @@ class Engine:
     """
 
     backend: Backend
+    _open: Callable[[], Frontier]
     stock: Any
     """The transformers model, or None once the compiled back end has its own copy of weights that nobody else holds."""
 
@@ -52,7 +56,7 @@ class Engine:
         self._start_token = start_token
         self.stock = model
         self._follow = follow
-        self._version = _version(model)
+        self._version = _version(model) if follow else None
         self._waiting = self._choices[0] == "compiled" and len(self._choices) > 1 and not kernel_cache.is_ready()
         self._choose()
         if self._waiting:
@@ -72,6 +76,7 @@ class Engine:
         if self._waiting:
             self._waiting = False
             self._choose()
+            return_freed_memory()
 
     @property
     def version(self) -> object:
@@ -139,13 +144,26 @@ def _choices(device: torch.device, precision: Precision, backend: Backend | Lite
 
 def _converted(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
     """A shadow of the model, which shares every tensor that is already as wanted."""
-    replaced: dict[int, Any] = {id(buffer): buffer.to(device) for buffer in model.buffers()}
-    for weight in model.parameters():
-        if (moved := weight.to(device, dtype if weight.is_floating_point() else None)) is not weight:
-            replaced[id(weight)] = torch.nn.Parameter(moved.detach(), requires_grad=False)
+    replaced: dict[int, Any] = {}
+    for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):
+        # Rotary frequencies stay in float32, as transformers keeps them: a far position multiplies their error.
+        moved = tensor.to(device, dtype if tensor.is_floating_point() and "inv_freq" not in name else None)
+        if moved is not tensor:
+            is_weight = isinstance(tensor, torch.nn.Parameter)
+            replaced[id(tensor)] = torch.nn.Parameter(moved.detach(), requires_grad=False) if is_weight else moved
     return shadow(model, replaced)
 
 
-def _version(model: Any) -> list[tuple[int, int]]:
-    tensors = itertools.chain(model.parameters(), model.buffers())
-    return [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+@torch.no_grad()
+def _version(model: Any) -> object:
+    """torch counts most changes to a tensor. Those by a fused optimiser or through `.data` show only in its values."""
+    tensors = list(itertools.chain(model.parameters(), model.buffers()))
+    counts = [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+    samples = [tensor.flatten()[:: tensor.numel() // _SAMPLED_VALUES | 1].to(model.device) for tensor in tensors]
+    return counts, torch.cat(samples).float().cpu().numpy().tobytes()
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what a dropped model held, hundreds of megabytes, unless it is asked to give it back."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

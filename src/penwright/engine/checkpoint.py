@@ -163,10 +163,11 @@ def resolve_device(name: str) -> torch.device:
         raise OptionError(f"The device {name!r} is not available here. Use 'auto' or 'cpu'.") from error
 
 
-def context_window(config: Any) -> int:
-    config = config.get_text_config(decoder=True)
-    stated = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
-    return stated if stated and stated > 0 else MAX_TOKENS
+def context_window(config: Any, *first_names: str) -> int:
+    configs = (config, config.get_text_config(decoder=True))
+    names = (*first_names, "max_position_embeddings", "max_seq_len")
+    stated = (getattr(source, name, None) for name in names for source in configs)
+    return next((size for size in stated if size and size > 0), MAX_TOKENS)
 
 
 @dataclass(frozen=True)
@@ -175,6 +176,9 @@ class Traits:
 
     vocabulary: int
     window: int
+    """The most tokens that the decoder can hold."""
+    prompt_window: int
+    """The same for the encoder, if there is one."""
     end_tokens: tuple[int, ...]
     start_token: int | None
     """The decoder's first input in an encoder-decoder model; None in a causal one."""
@@ -195,12 +199,13 @@ class Traits:
         def token(name: str, *sources: Any) -> int | None:
             return next(iter(tokens(name, *sources)), None)
 
-        ends, window = tokens("eos_token_id", tokenizer), context_window(model.config)
+        ends = tokens("eos_token_id", tokenizer)
+        window = context_window(model.config, "max_decoder_position_embeddings", "max_target_positions")
         if not model.config.is_encoder_decoder:
-            return cls(vocabulary, window, ends, None, token("bos_token_id", tokenizer), None, None)
+            return cls(vocabulary, window, window, ends, None, token("bos_token_id", tokenizer), None, None)
         starts = tokens("decoder_start_token_id") or tokens("bos_token_id")
         if not starts:
             raise ModelError(f"{type(model).__name__} does not say how its decoder starts. Set decoder_start_token_id.")
-        return cls(
-            vocabulary, window, ends, starts[0], None, token("forced_bos_token_id"), token("forced_eos_token_id")
-        )
+        prompt_window = context_window(model.config, "max_encoder_position_embeddings", "max_source_positions")
+        forced = token("forced_bos_token_id"), token("forced_eos_token_id")
+        return cls(vocabulary, window, prompt_window, ends, starts[0], None, *forced)

@@ -18,7 +18,8 @@ from penwright.engine.frontier import Branches, Floats, Growth
 @dataclass
 class _Cache:
     tokens: Tensor
-    source: Tensor | None
+    source: Any
+    """What the encoder returned, if there is one."""
     stock: Any = None
     logits: Tensor | None = None
 
@@ -30,6 +31,9 @@ class CopyingFrontier:
         self._model = model
         self._start_token = start_token
         self._reuse = reuse
+        # LongRoPE changes its frequencies once a text outgrows this length, which outdates every cached key.
+        rope = getattr(model.config, "rope_parameters", None) or {}
+        self._rescaled_after = rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
 
     @torch.inference_mode()
@@ -38,7 +42,7 @@ class CopyingFrontier:
         for prompt in prompts:
             cache = _Cache(self._tensor([prompt]), None)
             if self._start_token is not None:
-                source = self._model.get_encoder()(cache.tokens, attention_mask=torch.ones_like(cache.tokens))[0]
+                source = self._model.get_encoder()(cache.tokens, attention_mask=torch.ones_like(cache.tokens))
                 cache = _Cache(self._tensor([[self._start_token]]), source)
             states = to_floats(self._forward(cache)[0])
             started.append(Branches(states[-1:], states, cache))
@@ -48,6 +52,8 @@ class CopyingFrontier:
     def extend(self, growths: Sequence[Growth]) -> None:
         for branches, parents, tokens in growths:
             cache: _Cache = branches.cache
+            if cache.tokens.shape[1] == self._rescaled_after:
+                cache.stock = None
             if cache.stock is not None and list(parents) != list(range(len(cache.tokens))):
                 cache.stock.reorder_cache(self._tensor(parents))
             cache.tokens = torch.cat([cache.tokens[list(parents)], self._tensor(tokens)[:, None]], dim=1)
@@ -69,8 +75,8 @@ class CopyingFrontier:
         if cache.source is None:
             output = self._model(input_ids=unread, **options)
         else:
-            source = cache.source.expand(len(unread), -1, -1)
-            output = self._model(decoder_input_ids=unread, encoder_outputs=(source,), **options)
+            source = type(cache.source)(last_hidden_state=cache.source[0].expand(len(unread), -1, -1))
+            output = self._model(decoder_input_ids=unread, encoder_outputs=source, **options)
         cache.stock = output.cache if self._reuse else None
         cache.logits = output.logits[:, -1]
         states: Tensor = (output.hidden_states if cache.source is None else output.decoder_hidden_states)[-1]

@@ -93,7 +93,7 @@ def _references(example: object, index: int) -> tuple[str, ...]:
 def _unpack(outputs: list[Any]) -> _System:
     if not outputs:
         raise InputError("There are no outputs to score.")
-    system = _System([], [], [], [], all(isinstance(output, Generation) for output in outputs))
+    system = _System([], [], [], [], all(map(_is_verbatim, outputs)))
     for index, output in enumerate(outputs):
         carries = isinstance(output, Generation | Example)
         system.outputs.append(_text(output.text if carries else output, "output", index))
@@ -103,10 +103,16 @@ def _unpack(outputs: list[Any]) -> _System:
     return system
 
 
+def _is_verbatim(output: object) -> bool:
+    return isinstance(output, Generation) or (isinstance(output, Example) and output.verbatim)
+
+
 def _source(output: object) -> Prompt | None:
     if isinstance(output, Generation):
-        return as_turn(output.prompt) if output.settings.get("chat") else output.prompt
-    return output.source if isinstance(output, Example) else None
+        return as_turn(output.prompt) if output.settings.get("answers") else output.prompt
+    if isinstance(output, Example) and output.source is not None:
+        return as_turn(output.source) if output.answers else output.source
+    return None
 
 
 def _given_references(references: list[Any], size: int) -> list[tuple[str, ...]]:

@@ -6,6 +6,7 @@ from penwright.decoding.strategies.beam import Beam
 from penwright.decoding.strategies.contrastive import Calibrated
 from penwright.decoding.strategies.sampling import Sample
 from penwright.decoding.strategy import Situation, Strategy, register
+from penwright.specs import modifier
 
 
 @register
@@ -13,6 +14,11 @@ class Auto(Strategy):
     """What serves the model and the job best, and does not loop. Repetition options given here take precedence."""
 
     name = "auto"
+
+    ngram_prompt: bool | None = modifier(None)  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        """Whether the options go together shows only once they have joined those of the chosen strategy."""
 
     def resolve(self, situation: Situation) -> Strategy:
         given = {

@@ -87,7 +87,8 @@ def _key() -> str:
 
     here = Path(__file__).parent
     machine = (platform.machine(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
-    software = (sys.version, importlib.metadata.version("numba"), str(here))
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(("NUMBA_CPU", "NUMBA_ENABLE")))
+    software = (sys.version, importlib.metadata.version("numba"), settings, str(here))
     sources = [(here / f"{name}.py").read_bytes() for name in ("kernels", "simd", "tables")]
     return hashlib.sha256(repr((machine, software, sources)).encode()).hexdigest()[:16]
 

@@ -9,13 +9,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from penwright.engine.compiled.tables import FLOAT, SCALE_GROUP, Storage
 
-_WIDE = binding.get_host_cpu_features().get("avx512f", False)
+_WIDE = "+avx512f" in (
+    binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
 PANEL = 32 if _WIDE else 16
 """Floats in a vector, which is also the number of columns in a panel of weights."""
 TILE_ROWS = 12 if _WIDE else 6

@@ -1,0 +1,45 @@
+# Every target does its own set-up. DATA is a folder of corpora for the benchmarks: see docs/benchmarks.md.
+PYTHON ?= python3
+BIN := .venv/bin
+BENCH_OPTIONS := $(if $(DATA),--data $(DATA))
+
+.PHONY: demo test bench parity
+
+demo: .venv/base.installed
+	$(BIN)/penwright compare --input examples/prompts.jsonl --model openai-community/gpt2 --max-new-tokens 64 \
+		--strategy greedy --strategy contrastive --strategy 'sample:top_p=0.8|0.95' \
+		--strategy 'calibrated:alpha=0.4|0.6' --strategy auto --report demo-report.html
+	$(BIN)/penwright generate "The old lighthouse" --model openai-community/gpt2
+
+test: .venv/all.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+bench: .venv/base.installed .peers/installed
+	$(BIN)/python benchmarks/decoding.py $(BENCH_OPTIONS)
+	$(BIN)/python benchmarks/footprint.py $(BENCH_OPTIONS)
+	$(BIN)/python benchmarks/int8.py $(BENCH_OPTIONS)
+	$(BIN)/python benchmarks/metrics.py $(BENCH_OPTIONS)
+
+# Records transformers 4.55.4's tokens again, and checks ours against them.
+parity: .venv/all.installed .peers/installed
+	.peers/bin/python tests/parity/record.py
+	$(BIN)/pytest tests/parity
+
+$(BIN)/pip .peers/bin/pip:
+	$(PYTHON) -m venv $(dir $(@D))
+
+.venv/base.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/all.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[parquet,dev]'
+	touch $@ .venv/base.installed
+
+.peers/installed: benchmarks/peers.txt | .peers/bin/pip
+	.peers/bin/pip install --quiet --requirement $<
+	touch $@
