@@ -1,6 +1,7 @@
 """The repetition filters against naive definitions and transformers' own."""
 
 import numpy as np
+import pytest
 import torch
 import transformers
 from hypothesis import given, settings
@@ -43,6 +44,16 @@ def test_blocking_sees_only_its_window_and_the_prompt_if_asked(prompt, generated
     expected = [[*seen, token][-size:] in ngrams for token in range(SIZE)]
     scores = filtered(f"no_repeat_ngram={size},ngram_window={window},ngram_prompt={count_prompt}", prompt, generated)
     assert np.isinf(scores).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "banned"),
+    [("ab\nab", "\n"), ("abc\nab", ""), ("\n\nc\n\n", "c"), ("a" * 11, ""), ("a" * 12, "a")],
+)
+def test_sparing_words_bans_only_between_words_until_the_repeat_is_long(text, banned):
+    tokens = ["abc\n".index(letter) for letter in text]
+    scores = filtered("no_repeat_ngram=3,ngram_spare_words=true", tokens[:1], tokens[1:])
+    assert "".join(letter for letter, score in zip("abc\n", scores, strict=True) if np.isinf(score)) == banned
 
 
 @quick

@@ -79,6 +79,15 @@ def test_the_default_does_not_loop_on_words_or_on_blank_lines(real, name):
         assert any(len(set(found)) < 0.9 * len(found) for found in ngrams) == loops
 
 
+def test_the_default_spells_a_long_name_the_same_way_twice(real):
+    prompt = "It was made by the Thanhouser Company. Years later, the Thanhous"
+    ids = real(GPT2).tokenizer.encode(prompt + "er")[:-1]
+    spared, blocked = (
+        real(GPT2).generate([ids], spec, max_new_tokens=1)[0].tokens for spec in ("auto", "auto:no_repeat_ngram=4")
+    )
+    assert blocked != spared == real(GPT2).tokenizer.encode(prompt + "er")[-1:]
+
+
 def test_a_switch_says_whether_the_prompt_counts_for_blocking(real):
     prompt = "New York City is big. New York City is old. New York"
     counted, ignored = (

@@ -11,6 +11,7 @@ from penwright.engine.frontier import Floats, Integers
 
 DRY_BREAKERS = frozenset('\n:"*')
 _LONGEST_DRY_MATCH = 50
+_WORD_ALLOWANCE = 4
 
 
 @dataclass(frozen=True)
@@ -27,19 +28,33 @@ class History:
         """The prompt, then the generated tokens."""
         return np.array(self.prompt + self.generated, np.int64)
 
+    def continues_word(self, token: int) -> bool:
+        """Whether `token` would join a letter or a digit to another."""
+        last = (self.generated or self.prompt)[-1:]
+        before = self.decode(last)
+        return before[-1:].isalnum() and self.decode((*last, token))[len(before) :][:1].isalnum()
+
 
 Filter: TypeAlias = Callable[[Floats, History], Floats | None]
 """Changes the scores in place, or returns new ones. Minus infinity bans a token."""
 
 
-def block_ngrams(scores: Floats, history: History, *, size: int, window: int | None, prompt: bool) -> None:
-    """Ban the tokens that would repeat an n-gram lying within the last `window` tokens."""
+def block_ngrams(
+    scores: Floats, history: History, *, size: int, window: int | None, prompt: bool, spare_words: bool
+) -> None:
+    """Ban the tokens that would repeat an n-gram lying within the last `window` tokens.
+
+    A ban in the middle of a word forces a misspelling, most often of a name. With `spare_words`, such a token is banned
+    only in a repeat several times as long, which a loop of letters or digits soon becomes.
+    """
     tokens = history.tokens[0 if prompt else len(history.prompt) :][-(window or 0) :]
-    if size == 1:
-        scores[tokens] = -np.inf
-    else:
-        followers, lengths = _repeats(tokens, size - 1)
-        scores[followers[lengths == size - 1]] = -np.inf
+    longest = size * _WORD_ALLOWANCE if spare_words else size
+    followers, lengths = _repeats(tokens, longest - 1)
+    banned: Integers | list[int] = tokens if size == 1 else followers[lengths >= size - 1]
+    if spare_words:
+        banned = [token for token in set(map(int, banned)) if not history.continues_word(token)]
+        scores[followers[lengths == longest - 1]] = -np.inf
+    scores[banned] = -np.inf
 
 
 def penalise_repetition(scores: Floats, history: History, *, penalty: float) -> None:

@@ -54,6 +54,8 @@ class Strategy(Options):
     """Blocking looks back over this many tokens only."""
     ngram_prompt: bool = modifier(True)
     """Whether the prompt's n-grams count as having occurred."""
+    ngram_spare_words: bool = modifier(False)
+    """Ban a token inside a word only in a repeat four times as long, so that names keep their spelling."""
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] = modifier(1.0)
     presence_penalty: Annotated[float, Field(ge=-100, le=100)] = modifier(0.0)
     frequency_penalty: Annotated[float, Field(ge=-100, le=100)] = modifier(0.0)
@@ -69,8 +71,10 @@ class Strategy(Options):
     """How many of a prompt's samples one call of `search` may be asked for."""
 
     def __post_init__(self) -> None:
-        if self.no_repeat_ngram is None and (self.ngram_window or not self.ngram_prompt):
-            raise OptionError("ngram_window and ngram_prompt apply only together with no_repeat_ngram")
+        if self.no_repeat_ngram is None and (self.ngram_window or not self.ngram_prompt or self.ngram_spare_words):
+            raise OptionError(
+                "ngram_window, ngram_prompt and ngram_spare_words apply only together with no_repeat_ngram"
+            )
         if self.ngram_window and self.ngram_window < (self.no_repeat_ngram or 0):
             raise OptionError(f"ngram_window={self.ngram_window} is too short to hold one of the blocked n-grams")
         if not self.dry and (self.dry_base, self.dry_allowed, self.dry_breakers) != (1.75, 2, True):
@@ -109,8 +113,8 @@ class Strategy(Options):
             dry = partial(repetition.penalise_dry, multiplier=self.dry, base=self.dry_base)
             chosen.append(partial(dry, allowed=self.dry_allowed, breakers=self.dry_breakers))
         if self.no_repeat_ngram:
-            blocking = partial(repetition.block_ngrams, size=self.no_repeat_ngram)
-            chosen.append(partial(blocking, window=self.ngram_window, prompt=self.ngram_prompt))
+            blocking = partial(repetition.block_ngrams, size=self.no_repeat_ngram, window=self.ngram_window)
+            chosen.append(partial(blocking, prompt=self.ngram_prompt, spare_words=self.ngram_spare_words))
         return (*chosen, *self.filters)
 
 

@@ -16,6 +16,7 @@ class Auto(Strategy):
     name = "auto"
 
     ngram_prompt: bool | None = modifier(None)  # type: ignore[assignment]
+    ngram_spare_words: bool | None = modifier(None)  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         """Whether the options go together shows only once they have joined those of the chosen strategy."""
@@ -26,7 +27,9 @@ class Auto(Strategy):
             for field in dataclasses.fields(self)
             if (value := getattr(self, field.name)) != field.default
         }
-        return dataclasses.replace(_choose(situation), **given).resolve(situation)
+        # Blocking that the caller asks for is meant to the letter.
+        spare = {"ngram_spare_words": self.no_repeat_ngram is None}
+        return dataclasses.replace(_choose(situation), **spare | given).resolve(situation)
 
 
 def _choose(situation: Situation) -> Strategy:
