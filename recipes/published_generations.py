@@ -12,7 +12,8 @@ def reproduces(model: pw.Model, example: dict) -> bool:
     """The authors trimmed some endings, so theirs must be a prefix of ours, white space aside."""
     prompt = example["prompt"]
     strategy = pw.Greedy() if example["method"] == "greedy" else pw.Contrastive(k=example["k"], alpha=example["alpha"])
-    budget = example.get("max_new_tokens") or example["max_total_tokens"] - len(model.tokenizer.encode(prompt))
+    # Some texts run a few tokens past their stated total, which the authors counted without the prompt.
+    budget = example.get("max_new_tokens") or example["max_total_tokens"]
     [result] = model.generate(prompt, strategy, max_new_tokens=budget)
     ours, theirs = (" ".join(text.split()) for text in (prompt + result.text, example["expected"]))
     same = ours.startswith(theirs)

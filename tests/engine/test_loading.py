@@ -183,6 +183,17 @@ def test_a_bad_loading_option_is_named(tiny_folder, options):
         pw.load(tiny_folder("gpt2"), **options)
 
 
+def test_a_tokenizer_that_is_missing_from_a_download_is_fetched(tmp_path):
+    script = """
+from penwright.engine.checkpoint import Checkpoint
+checkpoint = Checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct")
+checkpoint.config()
+print(len(checkpoint.tokenizer()))
+"""
+    environment = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"49152\n"
+
+
 def test_without_a_network_an_unknown_model_is_one_message(tmp_path):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))

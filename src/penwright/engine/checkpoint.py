@@ -87,7 +87,8 @@ class Checkpoint:
             with _quiet():
                 try:
                     return read(self.name, local_files_only=True, **options)
-                except (OSError, hub_errors.HFValidationError):
+                except Exception:
+                    # Files that are not downloaded yet show as all kinds of error, so only a folder's is final.
                     if Path(self.name).is_dir():
                         raise
             self._require_on_hub()
@@ -110,7 +111,7 @@ class Checkpoint:
             reason = "there is no such folder, and no such model on the Hub. If it is private, run `hf auth login`."
         except Exception as error:
             cause = str(error).strip().partition("\n")[0][:80] or type(error).__name__
-            reason = f"it is not a folder or a download, and the Hub failed ({cause}). Check the name and the network."
+            reason = f"no usable copy is on this machine, and the Hub failed ({cause}). Check the name and the network."
         else:
             return
         raise ModelError(reason)

@@ -28,8 +28,8 @@ class Auto(Strategy):
             if (value := getattr(self, field.name)) != field.default
         }
         # Blocking that the caller asks for is meant to the letter.
-        spare = {"ngram_spare_words": self.no_repeat_ngram is None}
-        return dataclasses.replace(_choose(situation), **spare | given).resolve(situation)
+        given.setdefault("ngram_spare_words", self.no_repeat_ngram is None)
+        return dataclasses.replace(_choose(situation), **given).resolve(situation)
 
 
 def _choose(situation: Situation) -> Strategy:
