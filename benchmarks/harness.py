@@ -28,6 +28,7 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 def environment(threads: int, **extra: str) -> dict[str, str]:
     quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "PYTHONWARNINGS": "ignore"}
+    quiet["TQDM_DISABLE"] = "1"
     return os.environ | quiet | {"OMP_NUM_THREADS": str(threads)} | extra
 
 
