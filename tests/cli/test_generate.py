@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -84,6 +85,24 @@ def test_prompts_can_be_piped_in(tiny_folder):
     outcome = subprocess.run(command, input="안녕\nhello\n".encode(), capture_output=True, check=True)
     assert [json.loads(line)["prompt"] for line in outcome.stdout.splitlines()] == ["안녕", "hello"]
     assert outcome.stderr == b""
+
+
+def test_characters_that_the_terminal_cannot_show_are_spelled_out(tiny, tiny_folder):
+    [expected] = tiny("gpt2").generate("안녕", "greedy")
+    command = [
+        sys.executable,
+        "-m",
+        "penwright",
+        "generate",
+        "안녕",
+        "--strategy",
+        "greedy",
+        "--model",
+        tiny_folder("gpt2"),
+    ]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert not expected.text.isascii()
+    assert printed == f"{expected.text}\n".encode("ascii", "backslashreplace")
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["generate", "--help"]])

@@ -1,5 +1,6 @@
 """The `penwright` command. Each subcommand is a thin module, imported only when it runs."""
 
+import io
 import os
 import sys
 import warnings
@@ -38,6 +39,9 @@ for _name, _summary in _COMMANDS.items():
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """A user's mistake ends with one message and status 2."""
     status = 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A model may write any character, whatever the terminal's encoding can show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
