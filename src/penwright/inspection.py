@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedModel
 
-from penwright.decoding.scores import unit_rows
+from penwright.decoding.scores import standardised, unit_rows
 from penwright.decoding.strategy import Strategy, parse_strategy
 from penwright.engine.frontier import Floats
 from penwright.engine.layers import Layers, has_layers
@@ -114,7 +114,7 @@ def inspect(
     totals, pairs = [], 0
     for tokens in encoded:
         states = layers.states(tokens) if start is None else layers.states([start, *tokens[:-1]], tokens)
-        totals.append([_summed_cosines(layer) for layer in (*states, _standardised(model, states[-1]))])
+        totals.append([_summed_cosines(layer) for layer in (*states, standardised(states[-1], model.calibration()))])
         pairs += len(tokens) * (len(tokens) - 1)
     *by_layer, calibrated = (np.sum(totals, axis=0) / pairs).tolist()
     return Inspection(
@@ -146,7 +146,7 @@ def _heat_map(model: Model, layers: Layers, tokens: Sequence[int], strategy: Str
     [result] = model.generate([prompt], strategy, max_new_tokens=min(MAP_NEW_TOKENS, half), seed=0)
     context, source = (prompt, None) if start is None else ([start], prompt)
     states = layers.states([*context, *result.tokens], source)[-1]
-    raw, calibrated = unit_rows(states), unit_rows(_standardised(model, states))
+    raw, calibrated = unit_rows(states), unit_rows(standardised(states, model.calibration()))
     return HeatMap(
         strategy=result.settings["strategy"],
         prompt=model.detokenizer.decode(tuple(prompt)),
@@ -155,11 +155,6 @@ def _heat_map(model: Model, layers: Layers, tokens: Sequence[int], strategy: Str
         raw=raw @ raw.T,
         calibrated=calibrated @ calibrated.T,
     )
-
-
-def _standardised(model: Model, states: Floats) -> Floats:
-    mean, deviation = model.calibration()
-    return (states - mean) / deviation
 
 
 def _summed_cosines(states: Floats) -> float:

@@ -1,6 +1,5 @@
 """`penwright compare`."""
 
-import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +12,6 @@ from penwright.errors import OptionError
 
 if TYPE_CHECKING:
     from penwright.comparison import Comparison
-    from penwright.model import Model
 
 
 def compare(
@@ -61,11 +59,6 @@ def compare(
         if sheet and report.resolve() in (sheet.resolve(), key_path(sheet, key).resolve()):
             raise OptionError(f"{report} cannot hold both the report and the rating sheet or its key.")
 
-    def load(name: str) -> "Model":
-        loaded = loading.load(name)
-        gc.unfreeze()  # A frozen model would never be freed.
-        return loaded
-
     with source.naming_lines(rows):
         found = comparison.compare(
             [row.value for row in rows],
@@ -75,7 +68,7 @@ def compare(
             ids=[row.id for row in rows],
             metrics=metric,
             task=task,
-            load=load,
+            load=loading.load,
             progress=with_progress,
             **options,
         )

@@ -39,6 +39,11 @@ def unit_rows(states: Floats) -> Floats:
     return unit
 
 
+def standardised(states: Floats, calibration: tuple[Floats, Floats]) -> Floats:
+    mean, deviation = calibration
+    return (states - mean) / deviation
+
+
 def inner_products(rows: Floats, others: Floats) -> Floats:
     """[rows, others]. NumPy's own product would wake a second pool of threads, which spins against the model's."""
     import torch

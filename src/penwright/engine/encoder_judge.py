@@ -17,7 +17,7 @@ from penwright.engine.eager import to_floats
 from penwright.engine.frontier import Floats, batches
 from penwright.engine.judge import Ids, Judge, by_length
 from penwright.engine.probe import require_close
-from penwright.engine.rowwise import RowwiseModel
+from penwright.engine.rowwise import RowwiseModel, first_position
 from penwright.engine.shared import Network, encode
 from penwright.errors import ModelError, OptionError
 
@@ -52,9 +52,8 @@ class EncoderJudge(Judge):
         self._model = (model.get_encoder() if config.is_encoder_decoder else model).to(resolve_device("auto"))
         self._network: Network | None = None
         self._waiting = self._model.device.type == "cpu"
-        # RoBERTa and its kin count positions from just past the padding id.
-        unused = getattr(getattr(self._model, "embeddings", None), "padding_idx", -1) + 1
-        super().__init__(checkpoint.name, tokenizer, min(tokenizer.model_max_length, context_window(config) - unused))
+        window = min(tokenizer.model_max_length, context_window(config) - first_position(self._model))
+        super().__init__(checkpoint.name, tokenizer, window)
         self.pooling: Pooling = "mean"
         if self._waiting and kernel_cache.is_ready():
             self.warm_up()

@@ -37,6 +37,12 @@ def shadow(model: nn.Module, replaced: dict[int, Any] | None = None) -> Any:
     return copy.deepcopy(model, shared | (replaced or {})).eval()
 
 
+def first_position(stack: nn.Module) -> int:
+    """RoBERTa and its kin count positions from just past the padding id."""
+    padding: int | None = getattr(getattr(stack, "embeddings", None), "padding_idx", None)
+    return 0 if padding is None else padding + 1
+
+
 class RowwiseModel:
     """The encoder, decoder and head of a causal, encoder-decoder or encoder-only model."""
 
@@ -103,9 +109,8 @@ class RowwiseModel:
 
     def _run(self, stack: Any, tokens: Tensor, positions: Tensor, state: "_Pass", **inputs: Any) -> Tensor:
         if not (self.has_encoder and self.has_decoder):
-            # RoBERTa and its kin count positions from just past the padding id.
-            padding = getattr(getattr(stack, "embeddings", None), "padding_idx", None)
-            inputs["position_ids"] = positions[:, None] if padding is None else positions[:, None] + (padding + 1)
+            first = first_position(stack)
+            inputs["position_ids"] = positions[:, None] + first if first else positions[:, None]
         if hasattr(getattr(stack, "embeddings", None), "token_type_embeddings"):
             # BERT would gather these zeros by position, which the kernels cannot do.
             inputs["token_type_ids"] = torch.zeros_like(tokens[:, None])

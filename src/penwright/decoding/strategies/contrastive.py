@@ -107,8 +107,7 @@ class Calibrated(Contrastive):
         return excess / np.float32(1 - self.tolerance)
 
     def _directions(self, tree: Tree, states: Floats) -> Floats:
-        mean, deviation = tree.host.calibration()
-        return scores.unit_rows((states - mean) / deviation)
+        return scores.unit_rows(scores.standardised(states, tree.host.calibration()))
 
 
 class _Context:
