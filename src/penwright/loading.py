@@ -39,10 +39,12 @@ def load(
             raise OptionError(unknown(option, str(value), choices))
     if tokenizer is not None and not hasattr(tokenizer, "decode"):
         raise OptionError(f"load's second argument is a tokenizer, not {tokenizer!r:.40}. Name a device with device=.")
+    if device == "auto" and (precision == "int8" or backend == "compiled"):
+        device = "cpu"
     held = not isinstance(name, str | os.PathLike)
     if isinstance(name, str | os.PathLike):
         label = os.path.expanduser(name)  # noqa: PTH111 - a Hub name must not be normalised as a path
-        place = resolve_device("cpu" if device == "auto" and precision == "int8" else device)
+        place = resolve_device(device)
         checkpoint = Checkpoint(label, revision, trust_remote_code, allow_pickle)
         model = checkpoint.generator(torch.bfloat16 if precision == "bfloat16" else torch.float32).to(place)
         tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
