@@ -74,3 +74,17 @@ def run_cli(capsys):
         return Outcome(stopped.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def train(tiny_folder, tmp_path):
+    """`pw.train` on a tiny model, in float32 on the CPU. `out` is a name inside the test's folder."""
+    from runs import sentences
+
+    def run(objective="mle", out="run", family="gpt2", **options):
+        usual = {"model": tiny_folder(family), "device": "cpu", "precision": "float32"}
+        usual |= {} if options.keys() & {"data", "source"} else {"data": sentences(8)}
+        usual |= {} if options.keys() & {"steps", "minutes", "epochs"} else {"steps": 4}
+        return pw.train(objective, out=tmp_path / out, **usual | options)
+
+    return run

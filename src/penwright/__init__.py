@@ -6,6 +6,8 @@ Names are imported on first use, so that `penwright --help` and the model-free m
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from penwright.defaults import VERSION
+
 if TYPE_CHECKING:
     from penwright.comparison import compare as compare
     from penwright.decoding.filters import History as History
@@ -27,8 +29,13 @@ if TYPE_CHECKING:
     from penwright.errors import ModelError as ModelError
     from penwright.errors import OptionError as OptionError
     from penwright.errors import PenwrightError as PenwrightError
+    from penwright.errors import TrainingError as TrainingError
     from penwright.inspection import inspect as inspect
     from penwright.loading import load as load
+    from penwright.losses import mle_loss as mle_loss
+    from penwright.losses import sequence_unlikelihood_loss as sequence_unlikelihood_loss
+    from penwright.losses import simctg_loss as simctg_loss
+    from penwright.losses import unlikelihood_loss as unlikelihood_loss
     from penwright.metrics import Difference as Difference
     from penwright.metrics import Metric as Metric
     from penwright.metrics import SummedMetric as SummedMetric
@@ -38,10 +45,16 @@ if TYPE_CHECKING:
     from penwright.metrics import paired_test as paired_test
     from penwright.metrics import parse_metric as parse_metric
     from penwright.model import Model as Model
+    from penwright.objectives import MLE as MLE
+    from penwright.objectives import SimCTG as SimCTG
+    from penwright.objectives import Unlikelihood as Unlikelihood
+    from penwright.recipe import train as train
     from penwright.records import Generation as Generation
     from penwright.records import Score as Score
+    from penwright.training.watching import Trained as Trained
+    from penwright.training.watching import Watcher as Watcher
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _EXPORTS = {
     "comparison": "compare",
@@ -49,12 +62,16 @@ _EXPORTS = {
     "decoding.strategies": "MBR Amateur Auto Beam Calibrated Contrastive Diverse Greedy Sample",
     "decoding.strategy": "Strategy parse_strategy register",
     "decoding.tree": "Hypothesis Tree",
-    "errors": "InputError ModelError OptionError PenwrightError",
+    "errors": "InputError ModelError OptionError PenwrightError TrainingError",
     "inspection": "inspect",
     "loading": "load",
+    "losses": "mle_loss sequence_unlikelihood_loss simctg_loss unlikelihood_loss",
     "metrics": "Difference Metric SummedMetric UndefinedScoreError evaluate measure paired_test parse_metric",
     "model": "Model",
+    "objectives": "MLE SimCTG Unlikelihood",
+    "recipe": "train",
     "records": "Generation Score",
+    "training.watching": "Trained Watcher",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -25,6 +25,10 @@ class ModelError(PenwrightError):
     """A model cannot be found, opened or run as asked."""
 
 
+class TrainingError(PenwrightError):
+    """A run cannot start or go on. Its last checkpoint, if it has one, is intact."""
+
+
 class MissingExtraError(PenwrightError, ImportError):
     """A feature needs an optional dependency."""
 

@@ -35,7 +35,11 @@ class Model:
         self.name, self.engine, self.tokenizer, self.traits = name, engine, tokenizer, traits
         self.detokenizer = Detokenizer(tokenizer)
         self.prompts = PromptEncoder(
-            tokenizer, vocabulary=traits.vocabulary, window=traits.prompt_window, opening=traits.opening
+            tokenizer,
+            vocabulary=traits.vocabulary,
+            window=traits.prompt_window,
+            opening=traits.opening,
+            separator=traits.habits.separator,
         )
         self._calibration: tuple[object, tuple[Floats, Floats]] | None = None
         self._steps_asked = 0
@@ -56,7 +60,7 @@ class Model:
         self, prompts: Prompt | Iterable[Prompt], strategy: str | Strategy = "auto", **options: Unpack[GenerateKeywords]
     ) -> Iterator[Generation]:
         """Like `generate`, but hands each result over as soon as its turn comes. Every prompt is checked at once."""
-        settings = GenerateOptions(**options)  # type: ignore[arg-type]
+        settings = self._options(options)
         jobs = self._plan(as_prompts(prompts), parse_strategy(strategy), settings)
         lengths = [job.rules.max_new_tokens for job in jobs]
         self._steps_asked += max(*lengths, 0, sum(lengths) * settings.samples // _ROWS_PER_STEP)
@@ -66,7 +70,7 @@ class Model:
 
     def stream(self, prompt: Prompt, strategy: str | Strategy = "auto", **options: Unpack[GenerateKeywords]) -> Stream:
         """Yield one prompt's continuation in pieces of text, which join to what `generate` gives."""
-        settings = GenerateOptions(**options)  # type: ignore[arg-type]
+        settings = self._options(options)
         jobs = self._plan(as_prompts(prompt), parse_strategy(strategy), settings)
         if len(jobs) != 1 or settings.samples != 1:
             raise OptionError("stream takes one prompt and samples=1. Use generate for more.")
@@ -104,6 +108,10 @@ class Model:
             model.warm_up()
         return model
 
+    def _options(self, given: GenerateKeywords) -> GenerateOptions:
+        options: dict[str, Any] = {"chat": self.traits.habits.replies, **given}
+        return GenerateOptions(**options)
+
     def _begin(self) -> "_Run":
         if self._steps_asked >= _WORTH_COMPILING:
             self.warm_up()
@@ -128,7 +136,8 @@ class Model:
             except InputError as error:
                 raise PromptError(str(error), index, len(prompts)) from None
             splits = self.detokenizer.splits_characters(encoded.tokens)
-            situation = Situation(seq2seq, encoded.chat, options.samples, splits, options.end_tokens is not None)
+            ends = options.end_tokens is not None or self.traits.habits.ends
+            situation = Situation(seq2seq, encoded.chat, options.samples, splits, ends)
             jobs.append(Job(index, prompt, encoded, *resolve(situation, budget), seed, options.samples))
         return jobs
 

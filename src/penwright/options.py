@@ -51,7 +51,9 @@ class GenerateOptions(Options):
     batch_size: _Positive | None = None
     """Searches that share a forward pass. By default it follows from the strategy and the lengths."""
     chat: bool | None = False
-    """Whether plain text is sent as a user's message. None does so if the model is tuned for chat."""
+    """Whether plain text is sent as a user's message. None does so if the model is tuned for chat.
+
+    For a model that penwright trained to reply, the default is True."""
     logprobs: bool = False
 
     def __post_init__(self) -> None:

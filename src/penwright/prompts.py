@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import jinja2
 
+from penwright.data.turns import as_messages, split_turns
 from penwright.errors import InputError
 from penwright.records import Message, Prompt
 
@@ -34,21 +35,25 @@ def as_prompts(given: Any) -> list[Prompt]:
 
 
 class PromptEncoder:
-    def __init__(self, tokenizer: Any, *, vocabulary: int, window: int, opening: int | None) -> None:
-        """`opening` is the token that starts a text from nothing, if the model has one."""
+    def __init__(
+        self, tokenizer: Any, *, vocabulary: int, window: int, opening: int | None, separator: str | None = None
+    ) -> None:
+        """`opening` is the token that starts a text from nothing, and `separator` parts the turns of a chat's text."""
+        self._separator = separator
         self._tokenizer, self._vocabulary, self._window, self._opening = tokenizer, vocabulary, window, opening
 
     def encode(self, prompt: Prompt, *, chat: bool) -> Encoded:
         if isinstance(prompt, str):
             if chat:
-                return self.encode([{"role": "user", "content": prompt}], chat=True)
+                turns = split_turns(prompt, self._separator) if self._separator else []
+                return self.encode(as_messages(turns or [prompt], awaits_reply=True), chat=True)
             tokens, chat = self.text(prompt), False
         elif not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
             raise InputError(f"A prompt is text, a list of token ids or a list of chat messages, not {prompt!r:.60}.")
         elif all(isinstance(token, numbers.Integral) and not isinstance(token, bool) for token in prompt):
             tokens, chat = [int(token) for token in cast(Sequence[int], prompt)], False
         else:
-            tokens, chat = self._chat(prompt), True
+            tokens, chat = self.chat(prompt), True
         if not tokens:
             if self._opening is None:
                 raise InputError("The prompt is empty, and this model needs some text to start from.")
@@ -62,14 +67,15 @@ class PromptEncoder:
 
     def is_tuned_for_chat(self, end_tokens: Sequence[int]) -> bool:
         """Some base models carry a chat template too, but only a tuned one stops where the template ends a turn."""
-        if not self._tokenizer.chat_template:
-            return False
-        turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hello"}]
-        return not set(end_tokens).isdisjoint(
-            self._tokenize(self._render(turns, reply=False), add_special_tokens=False)
-        )
+        return not set(end_tokens).isdisjoint(self.sample_chat())
 
-    def _chat(self, messages: Sequence[Any]) -> list[int]:
+    def sample_chat(self) -> list[int]:
+        """The tokens of a greeting and its answer, or none without a chat template."""
+        turns = as_messages(["Hello", "Hello"], awaits_reply=False)
+        return self.chat(turns, reply=False) if self._tokenizer.chat_template else []
+
+    def chat(self, messages: Sequence[Any], *, reply: bool = True) -> list[int]:
+        """With `reply`, the tokens end where the model's answer starts."""
         for message in messages:
             if not (
                 isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
@@ -84,7 +90,7 @@ class PromptEncoder:
             {**message, "content": self._controls.sub(lambda found: _ESCAPE.join(found[0]), message["content"])}
             for message in messages
         ]
-        rendered = self._render(escaped, reply=True)
+        rendered = self._render(escaped, reply=reply)
         if _ESCAPE not in rendered:
             return self._tokenize(rendered, add_special_tokens=False)
         return [

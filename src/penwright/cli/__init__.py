@@ -17,6 +17,7 @@ _COMMANDS = {
     "generate": "Continue prompts, or answer them.",
     "compare": "Set strategies and models side by side, and beside human text.",
     "evaluate": "Score texts, with 95% intervals.",
+    "train": "Train a model on your text, or resume a run.",
     "inspect": "Tell whether plain contrastive search will work on a model.",
     "ratings": "Score the rating sheets that people filled in.",
 }

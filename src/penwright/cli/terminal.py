@@ -4,7 +4,10 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, ProgressColumn
 
 _Item = TypeVar("_Item")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -40,11 +43,19 @@ def tell(message: str) -> None:
 def with_progress(items: Iterable[_Item], total: int, description: str) -> Iterator[_Item]:
     """Show a progress bar while `items` are consumed, if standard error is a terminal."""
     from rich import progress
+
+    columns = (progress.TextColumn(description, markup=False), progress.BarColumn(), progress.MofNCompleteColumn())
+    with progress_bar(*columns) as bar:
+        yield from bar.track(items, total=total)
+
+
+def progress_bar(*columns: "ProgressColumn") -> "Progress":
+    """These columns and the time left, shown only if standard error is a terminal."""
+    from rich import progress
     from rich.console import Console
 
     console = Console(stderr=True)
-    columns = (progress.TextColumn(description, markup=False), progress.BarColumn(), progress.MofNCompleteColumn())
-    bar = progress.Progress(
+    return progress.Progress(
         *columns,
         progress.TimeRemainingColumn(),
         console=console,
@@ -53,5 +64,3 @@ def with_progress(items: Iterable[_Item], total: int, description: str) -> Itera
         disable=not console.is_terminal,
         refresh_per_second=4,
     )
-    with bar:
-        yield from bar.track(items, total=total)

@@ -42,7 +42,7 @@ class Situation:
     splits_characters: bool = False
     """Whether the tokenizer spells much of the prompt in single bytes, as an English one does with Korean."""
     chosen_ends: bool = False
-    """Whether the caller named the end tokens, and so wants the text to end at one."""
+    """Whether the text is meant to end at an end token: the caller named them, or training taught them."""
 
 
 class Strategy(Options):

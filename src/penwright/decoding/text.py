@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from penwright.data.turns import join_chinese
+
 _INCOMPLETE = "\ufffd"
 _LONGEST_ANCHOR = 16
 
@@ -28,7 +30,9 @@ class Text(NamedTuple):
 class Detokenizer:
     def __init__(self, tokenizer: Any) -> None:
         decode = functools.partial(tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        self.decode = functools.lru_cache(maxsize=1 << 14)(lambda tokens: str(decode(list(tokens))))
+        # BERT's tokenizer, which Chinese GPT-2 models use, puts a space round every Chinese character.
+        tidy = join_chinese if getattr(tokenizer, "tokenize_chinese_chars", False) else str
+        self.decode = functools.lru_cache(maxsize=1 << 14)(lambda tokens: tidy(decode(list(tokens))))
 
     def start(self, context: Sequence[int] = ()) -> Text:
         """Empty text that continues `context`."""

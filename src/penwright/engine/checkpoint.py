@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,10 +14,12 @@ from huggingface_hub import errors as hub_errors
 from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
 from transformers.utils import logging as transformers_logging
 
+from penwright.defaults import RUN_FILE
 from penwright.errors import ModelError, OptionError
 
 MAX_TOKENS = 8192
 """The context window given to a model that states none, such as T5 or BLOOM."""
+MODEL_FORMAT = 1
 
 _Loaded = TypeVar("_Loaded")
 _OTHER_TASKS = ("ForMaskedLM", "Classification", "ForQuestionAnswering")
@@ -34,6 +36,10 @@ class Checkpoint:
 
     def config(self) -> Any:
         folder = Path(self.name)
+        if (folder / RUN_FILE).exists() and not (folder / "config.json").exists():
+            raise ModelError(
+                f"{self.name} is a run that has no model yet. Run its training command again to resume it."
+            )
         if folder.is_file() or (folder.is_dir() and not (folder / "config.json").exists()):
             raise ModelError(f"{self.name} is not a model's folder: that would hold a config.json.")
         config = self._open(transformers.AutoConfig.from_pretrained)
@@ -60,8 +66,8 @@ class Checkpoint:
 
         return self._open(read)
 
-    def generator(self, dtype: torch.dtype) -> Any:
-        config = self.config()
+    def generator(self, dtype: torch.dtype, config: Any = None) -> Any:
+        config = config or self.config()
         masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not config.is_encoder_decoder
         if (masked and not getattr(config, "is_decoder", False)) or any(
             kind.endswith(_OTHER_TASKS) for kind in config.architectures or ()
@@ -84,7 +90,7 @@ class Checkpoint:
         options |= {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
         # A damaged file can fail in any of several parsers, each with its own exceptions.
         try:
-            with _quiet():
+            with quiet():
                 try:
                     return read(self.name, local_files_only=True, **options)
                 except Exception:
@@ -129,7 +135,7 @@ class Checkpoint:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Reading local files is too quick for a progress bar, and what matters in the load report becomes an error."""
     shown, verbosity = transformers_logging.is_progress_bar_enabled(), transformers_logging.get_verbosity()
     transformers_logging.disable_progress_bar()
@@ -172,6 +178,30 @@ def context_window(config: Any, *first_names: str) -> int:
 
 
 @dataclass(frozen=True)
+class Habits:
+    """What training taught a model about the frame of its texts. It is kept in config.json, under `penwright`."""
+
+    ends: bool = False
+    """Whether it learnt where a document ends."""
+    replies: bool = False
+    """Whether plain text is a turn to reply to."""
+    separator: str | None = None
+    """What parts the turns of such a text."""
+
+    @classmethod
+    def of(cls, config: Any) -> "Habits":
+        stored = dict(getattr(config, "penwright", None) or {})
+        if (version := stored.pop("format", MODEL_FORMAT)) > MODEL_FORMAT:
+            raise ModelError(
+                f"The model is in format {version}, but this penwright reads up to {MODEL_FORMAT}. Upgrade it."
+            )
+        return cls(**stored)
+
+    def store(self, config: Any) -> None:
+        config.penwright = {"format": MODEL_FORMAT} | asdict(self)
+
+
+@dataclass(frozen=True)
 class Traits:
     """What decoding takes from a checkpoint: its sizes and special tokens, and none of its sampling settings."""
 
@@ -187,6 +217,7 @@ class Traits:
     """What a causal model starts a text with."""
     forced_first: int | None
     forced_last: int | None
+    habits: Habits = Habits()
 
     @classmethod
     def of(cls, model: Any, tokenizer: Any) -> "Traits":
@@ -202,11 +233,12 @@ class Traits:
 
         ends = tokens("eos_token_id", tokenizer)
         window = context_window(model.config, "max_decoder_position_embeddings", "max_target_positions")
+        habits = Habits.of(model.config)
         if not model.config.is_encoder_decoder:
-            return cls(vocabulary, window, window, ends, None, token("bos_token_id", tokenizer), None, None)
+            return cls(vocabulary, window, window, ends, None, token("bos_token_id", tokenizer), None, None, habits)
         starts = tokens("decoder_start_token_id") or tokens("bos_token_id")
         if not starts:
             raise ModelError(f"{type(model).__name__} does not say how its decoder starts. Set decoder_start_token_id.")
         prompt_window = context_window(model.config, "max_encoder_position_embeddings", "max_source_positions")
         forced = token("forced_bos_token_id"), token("forced_eos_token_id")
-        return cls(vocabulary, window, prompt_window, ends, starts[0], None, *forced)
+        return cls(vocabulary, window, prompt_window, ends, starts[0], None, *forced, habits)

@@ -59,7 +59,7 @@ class RowwiseModel:
             if hasattr(module, "config"):
                 module.config._attn_implementation_internal = _ATTENTION
                 module.warn_if_padding_and_no_attention_mask = _ignore
-        self._running = threading.Lock()
+        self._model, self._running = model, threading.Lock()
         self._positions = [
             _GivenPositions.install(stack)
             for stack in (self._encoder, self._decoder)
@@ -74,20 +74,26 @@ class RowwiseModel:
     def has_decoder(self) -> bool:
         return self._decoder is not None
 
-    def encode(self, tokens: Tensor, positions: Tensor, memory: Memory) -> Tensor:
+    def train(self, mode: bool) -> None:
+        """Switch dropout on or off. With it on, `Memory.attend` is also given a `dropout` rate."""
+        self._model.train(mode)
+
+    def encode(self, tokens: Tensor, positions: Tensor, memory: Memory, *, project: bool = True) -> Tensor:
         """[rows], [rows] -> [rows, hidden]. The cross-attention keys and values are stored on the way."""
         states = self._run(self._encoder, tokens, positions, _Pass("encode", memory))
-        if self.has_decoder:
+        if self.has_decoder and project:
             # Only the decoder knows how it projects the source, so it is shown the source for one throwaway token.
             token = torch.zeros(1, dtype=torch.long, device=self.device)
             self._run(self._decoder, token, token, _Pass("project", memory), encoder_hidden_states=states[None])
         return states
 
-    def decode(self, tokens: Tensor, positions: Tensor, memory: Memory) -> Tensor:
-        """[rows], [rows] -> [rows, hidden]."""
-        state = _Pass("decode", memory, crosses=self.has_encoder)
+    def decode(self, tokens: Tensor, positions: Tensor, memory: Memory, source: Tensor | None = None) -> Tensor:
+        """[rows], [rows] -> [rows, hidden]. `source` is the encoder's states, if `encode` did not project them."""
+        state = _Pass("decode" if source is None else "project and decode", memory, crosses=self.has_encoder)
         inputs = {}
-        if self.has_encoder:
+        if source is not None:
+            inputs["encoder_hidden_states"] = source[None]
+        elif self.has_encoder:
             # Cross-attention runs only when it is given a source. The real one is in `memory`.
             inputs["encoder_hidden_states"] = torch.zeros(
                 1, 1, self._config.hidden_size, dtype=self.dtype, device=self.device
@@ -104,7 +110,7 @@ class RowwiseModel:
             output = self._head(encoder_outputs=(states,), decoder_inputs_embeds=states[:, None])
         else:
             output = self._head(inputs_embeds=states[:, None])
-        logits: Tensor = output.logits[:, 0]
+        logits: Tensor = output.logits.squeeze(1)
         return logits
 
     def _run(self, stack: Any, tokens: Tensor, positions: Tensor, state: "_Pass", **inputs: Any) -> Tensor:
@@ -130,7 +136,7 @@ class RowwiseModel:
 class _Pass:
     """Travels through the model's keyword arguments to each attention layer."""
 
-    purpose: Literal["encode", "project", "decode"]
+    purpose: Literal["encode", "project", "decode", "project and decode"]
     memory: Memory
     crosses: bool = True
     calls: Counter[Side] = field(default_factory=Counter)
@@ -156,7 +162,7 @@ def _attention(
     # The encoder never returns to a layer, so all its layers take turns in the space of one.
     layer = 0 if state.purpose == "encode" else state.calls[side]
     state.calls[side] += 1
-    if (side == "source") == (state.purpose == "project"):
+    if state.purpose == "project and decode" or (side == "source") == (state.purpose == "project"):
         state.memory.store(side, layer, _by_row(key), _by_row(value))
     if state.purpose == "project":
         return torch.zeros_like(query).transpose(1, 2), None
@@ -166,7 +172,9 @@ def _attention(
     state.windowed |= sliding_window is not None
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     bias = state.bias if side == "own" else None
-    return state.memory.attend(side, layer, _by_row(query), scale, sliding_window or torch.inf, bias)[:, None], None
+    dropout = {"dropout": options["dropout"]} if options.get("dropout") else {}
+    mixed = state.memory.attend(side, layer, _by_row(query), scale, sliding_window or torch.inf, bias, **dropout)
+    return mixed[:, None], None
 
 
 _UNKNOWN_TERMS = ("softcap", "s_aux")

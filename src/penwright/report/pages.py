@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from penwright import __version__
 from penwright.comparison.results import Comparison, System, prompt_text
 from penwright.data import check_writable, write_text
+from penwright.defaults import VERSION
 from penwright.records import Score
 from penwright.report.charts import COLOURS, HEAT, INK, Point, Series, chart, heat_map
 from penwright.report.numbers import decimals, interval, joint_signature
@@ -78,7 +78,7 @@ def inspection_page(inspection: "Inspection") -> str:
 
 
 def _page(template: str, **values: object) -> str:
-    return str(render(template, opening=Markup(_OPENING), version=__version__, **values))
+    return str(render(template, opening=Markup(_OPENING), version=VERSION, **values))
 
 
 def _colours(systems: Sequence[System]) -> dict[str, str]:

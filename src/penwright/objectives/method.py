@@ -1,0 +1,42 @@
+"""The options of an objective, and the names by which specs find them."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from penwright.engine.teaching import Pretrained
+from penwright.errors import OptionError
+from penwright.specs import Options, parse_spec, unknown
+from penwright.training.objective import Objective
+from penwright.training.settings import Settings
+
+
+class Method(Options):
+    """A subclass with a `name` of its own can be named in a spec."""
+
+    known: ClassVar[dict[str, type["Method"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" in vars(cls):
+            cls.known[cls.name] = cls
+
+    def build(self, pretrained: Pretrained) -> Objective:
+        raise NotImplementedError
+
+
+def parse_method(given: str | Method, options: Mapping[str, Any]) -> tuple[Method, Settings]:
+    """Share `options` out between the objective that a spec such as `simctg:margin=0.3` names, and the loop."""
+    if isinstance(given, Method):
+        kind, own = type(given), {field.name: getattr(given, field.name) for field in dataclasses.fields(given)}
+    else:
+        name, own = parse_spec(str(given))
+        if name not in Method.known:
+            raise OptionError(unknown("objective", name, Method.known))
+        kind = Method.known[name]
+    ours, general = ([field.name for field in dataclasses.fields(owner)] for owner in (kind, Settings))
+    if strange := [name for name in options if name not in ours + general]:
+        raise OptionError(unknown(f"{kind.name} option", strange[0], ours + general))
+    chosen = {name: value for name, value in options.items() if name in ours}
+    method = kind(**(own | chosen if isinstance(given, Method) else chosen | own))
+    return method, Settings(**{name: value for name, value in options.items() if name not in ours})

@@ -1,0 +1,83 @@
+"""Maximum likelihood, and what the other objectives for a language model build on it."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from penwright.decoding.strategy import Strategy
+from penwright.engine.backends import Engine
+from penwright.engine.rowwise import shadow
+from penwright.engine.teaching import Pretrained, Reading, Teacher, sum_over_head
+from penwright.engine.teaching.head import Terms
+from penwright.losses import mle_loss
+from penwright.model import Model
+from penwright.objectives.method import Method
+from penwright.records import Generation
+from penwright.training.corpus import Example
+from penwright.training.objective import Loss, Objective, Step
+
+
+class MLE(Method):
+    """Predict each token from those before it."""
+
+    name = "mle"
+
+    def build(self, pretrained: Pretrained) -> Objective:
+        return Likelihood(pretrained)
+
+
+class Likelihood(Objective):
+    def __init__(self, pretrained: Pretrained) -> None:
+        super().__init__()
+        self.pretrained, self.teacher = pretrained, Teacher(pretrained.model)
+        self.learning_rate = pretrained.learning_rate
+
+    def losses(self, step: Step) -> Iterator[Loss]:
+        for examples in step.passes():
+            mle = self.likelihood(self.read(examples), examples, step)
+            yield Loss(mle, {"mle": mle})
+
+    def export(self, folder: Path) -> None:
+        self.pretrained.export(folder)
+
+    def read(self, examples: Sequence[Example]) -> Reading:
+        """An example's last token predicts nothing, so it is not read."""
+        sources = [example.source for example in examples] if len(examples[0].source) else None
+        reading: Reading = self.teacher([example.tokens[:-1] for example in examples], sources)
+        return reading
+
+    def likelihood(self, reading: Reading, examples: Sequence[Example], step: Step) -> Tensor:
+        """These examples' share of the mean loss of the step's labels."""
+        labels = reading.grid.tensor(np.concatenate([example.labels for example in examples]))
+        total, _ = self.score(reading, examples, lambda logits, which: mle_loss(logits, labels[which], total=1)[None])
+        return total / count_labels(step.batch)
+
+    def score(self, reading: Reading, examples: Sequence[Example], terms: Terms) -> tuple[Tensor, Tensor]:
+        """`sum_over_head` at the positions that predict the labels."""
+        ends = np.cumsum(reading.grid.lengths)
+        scored = np.concatenate(
+            [np.arange(end - len(one.labels), end) for one, end in zip(examples, ends, strict=True)]
+        )
+        return sum_over_head(reading, reading.grid.tensor(scored), self.pretrained.traits.vocabulary, terms)
+
+    def write(self, prompts: Sequence[Sequence[int]], strategy: Strategy, **options: Any) -> list[Generation]:
+        """Decode from the weights as they are now, without dropout or gradients."""
+        with torch.no_grad(), torch.autocast(self.teacher.model.device.type, enabled=False):
+            return self._writer.generate(prompts, strategy, **options)
+
+    @functools.cached_property
+    def _writer(self) -> Model:
+        """Its engine shares the live weights, so it is probed once and never rebuilt."""
+        model, traits = self.teacher.model, self.pretrained.traits
+        backend = "eager" if self.teacher.is_packed else "copying"
+        engine = Engine(shadow(model), traits.start_token, device=model.device, backend=backend)  # type: ignore[arg-type]
+        return Model(model.name_or_path, engine, self.pretrained.tokenizer, traits, lambda _: self._writer)
+
+
+def count_labels(examples: Sequence[Example]) -> int:
+    return sum(len(example.labels) for example in examples)

@@ -1,0 +1,109 @@
+"""Tokenised examples, mapped from disk, and the order in which a run meets them."""
+
+import copy
+import functools
+import hashlib
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from penwright.engine.frontier import Integers, batches
+
+_ENTRY = np.dtype([("start", "<i8"), ("source", "<i4"), ("tokens", "<i4"), ("first", "<i4"), ("group", "<u4")])
+_TOKEN = np.dtype("<i4")
+_FEWEST_TO_SPLIT = 100
+_MOST_HELD_OUT = 2000
+
+
+class Example(NamedTuple):
+    tokens: Integers
+    """What the decoder reads and writes. An encoder-decoder model's start token comes first."""
+    first: int = 1
+    """The tokens from here on are to be predicted."""
+    source: Integers = np.empty(0, np.int64)
+    """What the encoder reads, if there is one."""
+
+    @property
+    def size(self) -> int:
+        return len(self.source) + len(self.tokens)
+
+    @property
+    def labels(self) -> Integers:
+        return self.tokens[self.first :]
+
+    @property
+    def prompt(self) -> Integers:
+        """What `generate` would be given to write the labels."""
+        return self.source if len(self.source) else self.tokens[: self.first]
+
+
+def write_corpus(examples: Iterable[Example], stem: Path) -> tuple[int, str]:
+    """Returns how many there were, and a fingerprint of them."""
+    digest, start, count = hashlib.sha256(), 0, 0
+    with stem.with_suffix(".tokens").open("wb") as tokens, stem.with_suffix(".index").open("wb") as index:
+        for batch in batches(examples, lambda example: example.size, 1 << 16):
+            entries = []
+            for example in batch:
+                # Copies of a text, and the references of one source, must not end up on both sides of a split.
+                group = zlib.crc32((example.prompt if len(example.prompt) > 1 else example.tokens).tobytes())
+                entries.append((start, len(example.source), len(example.tokens), example.first, group))
+                start += example.size
+            parts = [part for example in batch for part in (example.source, example.tokens)]
+            for file, values in ((tokens, np.concatenate(parts).astype(_TOKEN)), (index, np.array(entries, _ENTRY))):
+                file.write(values.data)
+                digest.update(values.data)
+            count += len(batch)
+    return count, digest.hexdigest()[:16]
+
+
+class Corpus:
+    def __init__(self, stem: Path) -> None:
+        self._tokens = np.memmap(stem.with_suffix(".tokens"), _TOKEN, "r").view(np.ndarray)
+        self._index = np.memmap(stem.with_suffix(".index"), _ENTRY, "r").view(np.ndarray)
+        self._rows: Integers | None = None
+        self.mean_size = len(self._tokens) / len(self._index)
+
+    def __len__(self) -> int:
+        return len(self._index if self._rows is None else self._rows)
+
+    def __getitem__(self, row: int) -> Example:
+        start, source, length, first, _ = self._index[row if self._rows is None else self._rows[row]].tolist()
+        both = self._tokens[start : start + source + length].astype(np.int64)
+        return Example(both[source:], first, both[:source])
+
+    def scrambled(self) -> Self:
+        """In an order that has nothing to do with the file's, so that its start is a fair sample."""
+        return self._select(np.argsort(self._index["group"], kind="stable"))
+
+    def split(self, share: float) -> tuple[Self, Self | None]:
+        """Hold about this share out for validation, unless there are too few examples to spare any."""
+        groups = self._index["group"]
+        count = min(int(share * len(groups)), _MOST_HELD_OUT) if len(groups) >= _FEWEST_TO_SPLIT else 0
+        held: NDArray[np.bool_] = groups < np.partition(groups, count)[count]
+        if not len(rows := np.flatnonzero(held)):
+            return self, None
+        return self._select(np.flatnonzero(~held)), self._select(rows[np.argsort(groups[rows], kind="stable")])
+
+    def _select(self, rows: Integers) -> Self:
+        selection = copy.copy(self)
+        selection._rows = rows
+        return selection
+
+
+class Shuffle:
+    """Epoch after epoch of shuffled rows. A batch depends on the seed and the step alone, so resuming replays none."""
+
+    def __init__(self, rows: int, batch_size: int, seed: int) -> None:
+        self._rows, self._batch_size = rows, batch_size
+        self._order = functools.lru_cache(maxsize=1)(
+            lambda epoch: np.random.default_rng([seed, epoch]).permutation(rows)
+        )
+
+    def batch(self, step: int) -> Sequence[int]:
+        """The rows of the update that follows `step` others."""
+        places = (divmod(step * self._batch_size + offset, self._rows) for offset in range(self._batch_size))
+        return [int(self._order(epoch)[place]) for epoch, place in places]

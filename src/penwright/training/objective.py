@@ -1,0 +1,68 @@
+"""What the loop asks of whatever it trains."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from penwright.engine.frontier import batches
+from penwright.training.corpus import Example
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A part of a run with its own optimiser and schedule. It starts from the weights that the one before kept."""
+
+    name: str
+    share: float = 1.0
+    """Of the budget. What a stage leaves unused goes to those after it."""
+    rate: float = 1.0
+    """Times the run's learning rate."""
+    judged_by: str | None = "loss"
+    """The part of the validation loss that picks the weights to keep. With None they are the last."""
+
+
+class Loss(NamedTuple):
+    """One pass's share of an update's loss. The shares of all passes, in all processes, add up to the whole."""
+
+    total: Tensor
+    parts: Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One update, or one batch of a validation."""
+
+    stage: str
+    batch: Sequence[Example]
+    """The examples of all processes, by which a mean is divided."""
+    own: Sequence[Example]
+    """This process's, longest first."""
+    pass_tokens: int
+    random: np.random.Generator
+    """Draws the same in every process. torch's generator differs between them."""
+    add_up: Callable[[float], float]
+    """Sums a number over the processes, all of which must call it."""
+
+    def passes(self, examples: Sequence[Example] | None = None) -> Iterator[list[Example]]:
+        """Runs of examples of like length that fit one forward pass. By default they are `own`."""
+        return batches(self.own if examples is None else examples, lambda example: example.size, self.pass_tokens)
+
+
+class Objective(nn.Module):
+    """Owns a model and any extra heads. It is in evaluation mode during a validation."""
+
+    stages: Sequence[Stage] = (Stage("train"),)
+    learning_rate: float
+    """What suits it, unless the user knows better."""
+
+    def losses(self, step: Step) -> Iterator[Loss]:
+        """Each is differentiated, and its activations freed, before the next is asked for."""
+        raise NotImplementedError
+
+    def export(self, folder: Path) -> None:
+        """Write what `penwright.load` opens. Nothing is trained afterwards."""
+        raise NotImplementedError

@@ -1,0 +1,74 @@
+"""The processes of a run, as `torchrun` or `accelerate launch` started them. One process is a group of one."""
+
+import datetime
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from penwright.engine.checkpoint import resolve_device
+from penwright.engine.frontier import batches
+from penwright.errors import MissingExtraError, OptionError, PenwrightError
+
+_Value = TypeVar("_Value")
+_BUCKET_VALUES = 1 << 23
+_PATIENCE = datetime.timedelta(hours=24)
+"""The others wait while the first tokenises the corpus."""
+
+
+class Processes:
+    def __init__(self, device: str) -> None:
+        try:
+            import accelerate
+        except ImportError as error:
+            raise MissingExtraError("Training", "train") from error
+        if any(accelerate.utils.parse_flag_from_env(f"ACCELERATE_USE_{name}") for name in ("FSDP", "DEEPSPEED")):
+            raise OptionError("penwright keeps the whole model in each process. Launch it without FSDP or DeepSpeed.")
+        self._utils, self.device = accelerate.utils, resolve_device(device)
+        # This state is global, and `cpu` would bind whatever else the program does with accelerate.
+        state = accelerate.PartialState(cpu=self.device.type == "cpu" and "WORLD_SIZE" in os.environ, timeout=_PATIENCE)
+        self.count: int = state.num_processes
+        self.rank: int = state.process_index
+        if self.count > 1:
+            self.device = torch.device(state.device.type) if state.device.type == "cpu" else state.device
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def from_first(self, work: Callable[[], _Value]) -> _Value:
+        """Let the first process do the work, and give its result, or its complaint, to all."""
+        if self.count == 1:
+            return work()
+        try:
+            outcome: _Value | PenwrightError | None = work() if self.is_first else None
+        except PenwrightError as error:
+            outcome = error
+        [shared] = self._utils.broadcast_object_list([outcome])
+        if isinstance(shared, PenwrightError):
+            raise shared
+        return shared  # type: ignore[no-any-return]
+
+    def gather(self, value: _Value) -> list[_Value]:
+        return [value] if self.count == 1 else list(self._utils.gather_object([value]))
+
+    def add_gradients(self, weights: Sequence[Tensor]) -> None:
+        """Sum them over the processes, in an order that a restart cannot change.
+
+        DistributedDataParallel regroups its sums after the first step, and needs every process to use every weight.
+        """
+        if self.count == 1:
+            return
+        used = zip(*self.gather([weight.grad is not None for weight in weights]), strict=True)
+        gradients = []
+        for weight, uses in zip(weights, used, strict=True):
+            if any(uses):
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+                gradients.append(weight.grad)
+        for bucket in batches(gradients, Tensor.numel, _BUCKET_VALUES):
+            joined = torch.cat([gradient.flatten() for gradient in bucket])
+            distributed.all_reduce(joined)
+            for gradient, total in zip(bucket, joined.split([part.numel() for part in bucket]), strict=True):
+                gradient.copy_(total.view_as(gradient))

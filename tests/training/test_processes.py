@@ -1,0 +1,67 @@
+"""Two real processes on loopback, against one."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from runs import log_of, record_of, sentences, weights_of, write_lines
+
+
+def launcher(name):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    if name == "torchrun":
+        arguments = f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    else:
+        arguments = "accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_ip 127.0.0.1"
+        arguments += f" --main_process_port {port}"
+    return [sys.executable, "-m", *arguments.split(), "-m", "penwright"]
+
+
+@pytest.fixture
+def arguments(tiny_folder, tmp_path):
+    data = write_lines(tmp_path / "data.txt", sentences(9))
+    options = "--device cpu --precision float32 --batch-size 3 --valid-rows 4 --learning-rate 0.001".split()
+    return ["train", "--model", tiny_folder("llama"), "--data", data, "--valid", data, *options]
+
+
+def start(command):
+    loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "OMP_NUM_THREADS": "1"}
+    return subprocess.Popen(command, env=os.environ | loopback, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def assert_alike(found, expected):
+    for row, wanted in zip(log_of(found), log_of(expected), strict=True):
+        assert row == pytest.approx(wanted, rel=2e-3)
+    torch.testing.assert_close(weights_of(found), weights_of(expected), atol=2e-4, rtol=0)
+
+
+def test_accelerate_launch_gives_what_one_process_gives(run_cli, arguments, tmp_path):
+    """The last validation batch has one row, so one process has none."""
+    arguments += ["unlikelihood:sequence_share=0.6,new_tokens=12,ngram=1", "--steps", "8"]
+    process = start([*launcher("accelerate"), *arguments, "--out", tmp_path / "two"])
+    assert run_cli(*arguments, "--out", tmp_path / "one").status == 0
+    out, err = process.communicate(timeout=200)
+    assert (process.returncode, out.count("Trained")) == (0, 1), err
+    assert record_of(tmp_path / "two")["processes"] == 2
+    assert any(row.get("sequence") for row in log_of(tmp_path / "two"))
+    assert_alike(tmp_path / "two", tmp_path / "one")
+
+
+def test_torchrun_saves_when_stopped_and_one_process_can_finish_its_run(run_cli, arguments, tmp_path):
+    arguments += ["simctg", "--steps", "60"]
+    process, log = start([*launcher("torchrun"), *arguments, "--out", tmp_path / "two"]), tmp_path / "two/log.jsonl"
+    while process.poll() is None and not (log.exists() and log.read_text().count("\n") > 2):
+        time.sleep(0.01)
+    process.send_signal(signal.SIGTERM)
+    assert "stopped and saved" in process.communicate(timeout=200)[1]
+    assert record_of(tmp_path / "two")["processes"] == 2
+    assert "resuming from step" in run_cli(*arguments, "--out", tmp_path / "two").err
+    assert run_cli(*arguments, "--out", tmp_path / "one").status == 0
+    assert_alike(tmp_path / "two", tmp_path / "one")
