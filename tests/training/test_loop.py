@@ -147,6 +147,12 @@ def test_a_seed_decides_the_run_and_the_callers_generator_is_left_alone(train):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+def test_validating_changes_nothing_in_training(train):
+    alone, watched = train(out="alone"), train(valid=sentences(3), validate_every=1)
+    assert [row["loss"] for row in log_of(alone.folder)] == [row["loss"] for row in log_of(watched.folder)]
+    assert log_of(alone.folder)[0]["loss"] != log_of(train(out="plain", dropout=0).folder)[0]["loss"]
+
+
 def test_a_trained_model_can_be_trained_further(train):
     first = train(valid=sentences(4))
     second = train(out="further", model=first, valid=sentences(4))

@@ -38,6 +38,7 @@ def start(command):
 
 def assert_alike(found, expected):
     for row, wanted in zip(log_of(found), log_of(expected), strict=True):
+        assert row.pop("stage") == wanted.pop("stage")
         assert row == pytest.approx(wanted, rel=2e-3)
     torch.testing.assert_close(weights_of(found), weights_of(expected), atol=2e-4, rtol=0)
 

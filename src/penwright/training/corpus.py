@@ -49,7 +49,8 @@ def write_corpus(examples: Iterable[Example], stem: Path) -> tuple[int, str]:
             entries = []
             for example in batch:
                 # Copies of a text, and the references of one source, must not end up on both sides of a split.
-                group = zlib.crc32((example.prompt if len(example.prompt) > 1 else example.tokens).tobytes())
+                is_pair = len(example.source) or example.first > 1
+                group = zlib.crc32((example.prompt if is_pair else example.tokens).tobytes())
                 entries.append((start, len(example.source), len(example.tokens), example.first, group))
                 start += example.size
             parts = [part for example in batch for part in (example.source, example.tokens)]

@@ -21,7 +21,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 class Stepper:
     def __init__(self, objective: Objective, processes: Processes, settings: Settings) -> None:
-        self._objective, self._processes, self._settings = objective, processes, settings
+        self._objective, self._processes, self._settings = objective.eval(), processes, settings
 
     def measure(self, stage: str, batch: Sequence[Example], number: int, *, scale: float | None) -> dict[str, float]:
         """The loss and its parts. With a `scale`, also this process's gradients of the loss times that.

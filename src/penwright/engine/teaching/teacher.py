@@ -64,8 +64,7 @@ class Teacher(nn.Module):
         return self._rowwise is not None
 
     def train(self, mode: bool = True) -> Self:
-        if self.training != mode or self.model.training != mode:
-            (self._rowwise or self._plain[0]).train(mode)
+        (self._rowwise or self._plain[0]).train(mode)
         return super().train(mode)
 
     def forward(self, texts: Texts, sources: Texts | None = None, counts: Sequence[int] | None = None) -> Reading:
