@@ -7,7 +7,7 @@ import pytest
 import reference
 from tiny_models import COPYING, END, OTHER_SHARED, SHARED, stock_model
 
-from penwright.engine import eager, shared
+from penwright.engine import banks, shared
 
 PROMPTS = [list(range(40, 60)), [77], [90, 5, 90, 5, 200, 31, 8]]
 LIMIT = 14
@@ -54,7 +54,7 @@ def test_beam_searches(tiny, family, backend, name, options):
 
 def test_long_texts_read_in_parts_while_prompts_join_and_leave(tiny, family, backend, monkeypatch):
     monkeypatch.setattr(shared, "PASS_TOKENS", 16)
-    monkeypatch.setattr(eager, "_SHORT", 3)
+    monkeypatch.setattr(banks, "_SHORT", 3)
     prompts = [list(range(10, 90)), [9, 8], list(range(100, 133)), [3]]
     options = {"max_new_tokens": 70, "min_new_tokens": 70, "logprobs": True, "batch_size": 3, "seed": 1}
     results = tiny(family, backend).generate(prompts, "sample", **options)

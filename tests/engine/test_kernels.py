@@ -107,7 +107,7 @@ def test_int8_is_close_and_is_named_in_the_settings(tiny, family):
 def test_a_first_run_does_not_wait_and_a_damaged_cache_is_rebuilt(tiny, tiny_folder, tmp_path):
     script = f"""
 import json, penwright
-model = penwright.load({tiny_folder("gpt2")!r})
+model = penwright.load({tiny_folder("gpt2")!r}, device="cpu")
 first = model.generate("abc", "contrastive", max_new_tokens=9)[0]
 model.warm_up()
 second = model.generate("abc", "contrastive", max_new_tokens=9)[0]

@@ -17,8 +17,12 @@ import transformers
 from tiny_models import END, build_model, build_tokenizer, stock_model
 
 import penwright as pw
+from penwright.engine.backends import Engine
+from penwright.engine.checkpoint import Traits
+from penwright.engine.rowwise import shadow
 
 PROMPT = [40, 41, 42, 43]
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def tokens(model, spec="greedy"):
@@ -66,6 +70,34 @@ def test_decoding_follows_a_held_model_as_it_is_trained(backend, fused):
     torch.optim.AdamW(stock.parameters(), lr=0.05, fused=fused).step()
     assert before != tokens(model) == plain_tokens(stock)
     assert (model.calibration()[0] != calibration).any()
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "t5", "bart"])
+@pytest.mark.parametrize(
+    ("device", "backend"),
+    [("cpu", "eager"), *(pytest.param("cuda", backend, marks=NEEDS_GPU) for backend in ("eager", "graphed"))],
+)
+def test_one_engine_decodes_between_steps_that_change_the_weights_in_place(family, device, backend):
+    stock, tokenizer = build_model(family).to(device), build_tokenizer()
+    traits, ids = Traits.of(stock, tokenizer), torch.tensor([PROMPT], device=device)
+    engine = Engine(shadow(stock), traits.start_token, device=stock.device, backend=backend)
+    model, optimiser = pw.Model(family, engine, tokenizer, traits, pw.load), torch.optim.AdamW(stock.parameters(), 0.01)
+    for _ in range(3):
+        [result] = model.generate([PROMPT], "greedy", max_new_tokens=8, logprobs=True)
+        exact = reference.Plain(copy.deepcopy(stock).cpu(), PROMPT, [END]).logprobs(result.tokens)
+        assert result.logprobs == pytest.approx(exact, abs=1e-3)
+        assert not any(tensor.is_inference() for tensor in (*stock.parameters(), *stock.buffers()))
+        stock(ids, labels=ids).loss.backward()
+        optimiser.step()
+
+
+@pytest.mark.parametrize("backend", ["eager", "copying"])
+def test_a_callers_autocast_does_not_change_the_precision(backend):
+    with torch.autocast("cpu", torch.bfloat16):
+        model = pw.load(stock_model("llama"), build_tokenizer(), backend=backend)
+        [result] = model.generate([PROMPT], "greedy", max_new_tokens=8, logprobs=True)
+    exact = reference.Plain(stock_model("llama"), PROMPT, [END]).logprobs(result.tokens)
+    assert result.logprobs == pytest.approx(exact, abs=1e-3)
 
 
 def test_a_held_models_buffers_follow_its_weights_into_bfloat16():
@@ -206,9 +238,7 @@ def test_without_a_network_an_unknown_model_is_one_message(tmp_path):
     assert "network" in message
 
 
-@pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
-)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
 @pytest.mark.parametrize("family", ["llama", "mistral", "t5", "bart", "bloom"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.25)])
 def test_torch_back_ends_on_each_device_and_precision(tiny_folder, device, family, precision, tolerance):

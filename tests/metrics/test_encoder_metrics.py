@@ -73,7 +73,7 @@ def score(spec, outputs, **inputs):
 def test_an_encoder_equals_its_plain_forward_pass_up_to_the_end_of_its_window(encoder, kind, backend):
     judge = EncoderJudge(Checkpoint(str(encoder(kind))))
     judge.warm_up()
-    assert judge.backend == backend
+    assert judge.backend == ("plain" if torch.cuda.is_available() else backend)
     texts = [judge.cut(text) for text in judge.tokenize(["a b c", "j", "c b a", "a d e f " * 50])]
     assert (len(texts[-1]), texts[-1][-1]) == (WINDOW - 2 * (kind in ("roberta", "mpnet")), WORDS.index("[SEP]"))
     for text, states in judge.states(texts):

@@ -96,7 +96,7 @@ class LoadingArguments:
     """cpu, cuda, cuda:1 and so on."""
     precision: Literal["float32", "bfloat16", "int8"] = "float32"
     """float32 is exact; int8 is faster on a CPU and bfloat16 on a GPU."""
-    backend: Literal["auto", "compiled", "eager", "copying"] = "auto"
+    backend: Literal["auto", "compiled", "graphed", "eager", "copying"] = "auto"
     """Force a back end. By default a probe picks the fastest that fits."""
     revision: str | None = None
     """A branch, tag or commit on the Hub."""

@@ -14,16 +14,19 @@ from penwright.engine.compiled import kernel_cache
 from penwright.engine.copying import CopyingFrontier
 from penwright.engine.eager import EagerNetwork
 from penwright.engine.frontier import Frontier
+from penwright.engine.graphed import GraphedNetwork
 from penwright.engine.onednn import accelerated
 from penwright.engine.probe import Probe
 from penwright.engine.rowwise import RowwiseModel, shadow
 from penwright.engine.shared import Network, SharedFrontier
 from penwright.errors import ModelError, OptionError
 
-Backend: TypeAlias = Literal["compiled", "eager", "copying"]
+Backend: TypeAlias = Literal["compiled", "graphed", "eager", "copying"]
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
 
 _TOLERANCE: dict[Precision, float] = {"float32": 2e-3, "bfloat16": 0.3, "int8": 0.3}
+_ROUNDING_STEPS = 3
+"""How many steps of a low precision a whole pass may end from the plain one."""
 _SAMPLED_VALUES = 64
 _log = logging.getLogger(__name__)
 
@@ -95,7 +98,7 @@ class Engine:
             # A model that a back end does not fit may fail in any way, deep inside its own code.
             try:
                 opener = build()
-                probe.check(opener(), _TOLERANCE[self.precision])
+                probe.check(opener(), _TOLERANCE[self.precision], _rounding(self.device, self.precision))
             except Exception as error:
                 _log.info("The %s back end does not fit %s.", name, type(model).__name__, exc_info=True)
                 reasons[name] = f"the {name} back end does not fit it ({error})"
@@ -116,6 +119,7 @@ class Engine:
 
         builders: list[tuple[Backend, Callable[[], Callable[[], Frontier]]]] = [
             ("compiled", lambda: shared(_compiled(RowwiseModel(model), self.precision))),
+            ("graphed", lambda: shared(_graphed(model))),
             ("eager", lambda: shared(functools.partial(EagerNetwork, RowwiseModel(accelerated(model))))),
             ("copying", lambda: functools.partial(CopyingFrontier, accelerated(model), start)),
             ("copying", lambda: functools.partial(CopyingFrontier, model, start, reuse=False)),
@@ -131,15 +135,28 @@ def _compiled(model: RowwiseModel, precision: Precision) -> Callable[[], Network
     return lambda: network
 
 
+def _graphed(model: Any) -> Callable[[], Network]:
+    network = GraphedNetwork(model)
+    return lambda: network
+
+
 def _choices(device: torch.device, precision: Precision, backend: Backend | Literal["auto"]) -> list[Backend]:
     possible: list[Backend] = ["compiled"] if device.type == "cpu" and precision != "bfloat16" else []
     if precision != "int8":
-        possible += ["eager", "copying"]
+        possible += ["graphed", "eager", "copying"] if device.type == "cuda" else ["eager", "copying"]
     if not possible:
         raise OptionError(f"precision='int8' runs on the CPU only, not on {device}. Use float32 or bfloat16 there.")
     if backend != "auto" and backend not in possible:
         raise OptionError(f"backend={backend!r} cannot run {precision} on {device}. Use {' or '.join(possible)}.")
     return possible if backend == "auto" else [backend]
+
+
+def _rounding(device: torch.device, precision: Precision) -> float:
+    """How far two right results may lie apart. A GPU picks its kernels by shape, so no two passes round alike."""
+    if precision == "bfloat16":
+        return _ROUNDING_STEPS * 2**-7
+    uses_tf32 = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return _ROUNDING_STEPS * 2**-10 if uses_tf32 else 0
 
 
 def _converted(model: Any, device: torch.device, dtype: torch.dtype) -> Any:

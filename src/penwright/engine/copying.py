@@ -13,6 +13,7 @@ from torch import Tensor
 
 from penwright.engine.eager import to_floats
 from penwright.engine.frontier import Branches, Floats, Growth
+from penwright.engine.inference import inference
 
 
 @dataclass
@@ -36,7 +37,7 @@ class CopyingFrontier:
         self._rescaled_after = rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
 
-    @torch.inference_mode()
+    @inference()
     def start(self, prompts: Sequence[Sequence[int]]) -> list[Branches]:
         started = []
         for prompt in prompts:
@@ -48,7 +49,7 @@ class CopyingFrontier:
             started.append(Branches(states[-1:], states, cache))
         return started
 
-    @torch.inference_mode()
+    @inference()
     def extend(self, growths: Sequence[Growth]) -> None:
         for branches, parents, tokens in growths:
             cache: _Cache = branches.cache
@@ -62,10 +63,11 @@ class CopyingFrontier:
     def logits(self, picks: Sequence[tuple[Branches, Sequence[int]]]) -> list[Floats]:
         return [to_floats(branches.cache.logits[list(rows)]) for branches, rows in picks]
 
-    @torch.inference_mode()
-    def logits_along(self, text: Sequence[int]) -> Floats:
+    @inference()
+    def logits_along(self, text: Sequence[int]) -> Tensor:
         """[tokens, vocabulary] for a causal model. Here the head cannot be run apart from the rest."""
-        return to_floats(self._model(input_ids=self._tensor([text]), use_cache=False, return_dict=True).logits[0])
+        logits: Tensor = self._model(input_ids=self._tensor([text]), use_cache=False, return_dict=True).logits[0]
+        return logits
 
     def _forward(self, cache: _Cache) -> Tensor:
         unread = cache.tokens if cache.stock is None else cache.tokens[:, -1:]

@@ -15,6 +15,7 @@ from penwright.engine.checkpoint import Checkpoint, context_window, resolve_devi
 from penwright.engine.compiled import kernel_cache
 from penwright.engine.eager import to_floats
 from penwright.engine.frontier import Floats, batches
+from penwright.engine.inference import inference
 from penwright.engine.judge import Ids, Judge, by_length
 from penwright.engine.probe import require_close
 from penwright.engine.rowwise import RowwiseModel, first_position
@@ -104,7 +105,7 @@ class EncoderJudge(Judge):
     def features(self, texts: Iterable[Ids]) -> dict[Ids, Floats]:
         return {text: _POOL[self.pooling](states) for text, states in self.states(texts)}
 
-    @torch.inference_mode()
+    @inference()
     def _read(self, texts: Sequence[Ids]) -> list[Floats]:
         if self._network is not None:
             return encode(self._network, texts, [None] * len(texts))

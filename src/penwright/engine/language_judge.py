@@ -6,10 +6,12 @@ from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from penwright.engine.backends import Engine
 from penwright.engine.checkpoint import Checkpoint, Traits, resolve_device
 from penwright.engine.copying import CopyingFrontier
+from penwright.engine.eager import EagerNetwork, to_floats
 from penwright.engine.frontier import Floats, Integers, batches
 from penwright.engine.judge import Ids, Judge, by_length
 from penwright.engine.shared import SharedFrontier
@@ -91,8 +93,8 @@ class LanguageJudge(Judge):
             results |= zip(batch, map(Predictions, *(np.split(column, ends) for column in found)), strict=True)
         return results
 
-    def _logits(self, batch: Sequence[Passage]) -> Iterator[Floats]:
-        """Those of the predicted tokens, in order, a few rows at a time."""
+    def _logits(self, batch: Sequence[Passage]) -> Iterator[Tensor]:
+        """Those of the predicted tokens, in order, a few rows at a time, on the judge's device."""
         frontier = self.engine.frontier()
         if isinstance(frontier, CopyingFrontier):
             yield from (frontier.logits_along(tokens[:-1])[first - 1 :] for tokens, first in batch)
@@ -100,10 +102,24 @@ class LanguageJudge(Judge):
         assert isinstance(frontier, SharedFrontier)
         read = [branches.prompt_states for branches in frontier.start([tokens[:-1] for tokens, _ in batch])]
         states = np.concatenate([rows[first - 1 :] for rows, (_, first) in zip(read, batch, strict=True)])
-        yield from map(frontier.network.head, np.array_split(states, -(-len(states) // _HEAD_ROWS)))
+        network = frontier.network
+        for rows in np.array_split(states, -(-len(states) // _HEAD_ROWS)):
+            yield (
+                network.head_on_device(rows)
+                if isinstance(network, EagerNetwork)
+                else torch.from_numpy(network.head(rows))
+            )
 
 
-def _predictions(logits: Floats, targets: Integers) -> Predictions:
+def _predictions(logits: Tensor, targets: Integers) -> Predictions:
+    """A GPU reduces its logits itself, since fetching them takes longer than the whole forward pass."""
+    if logits.is_cpu:
+        return _predictions_on_cpu(to_floats(logits), targets)
+    chosen = logits.log_softmax(1, torch.float32).gather(1, torch.from_numpy(targets).to(logits.device)[:, None])
+    return Predictions(to_floats(chosen[:, 0]), logits.argmax(1).cpu().numpy())
+
+
+def _predictions_on_cpu(logits: Floats, targets: Integers) -> Predictions:
     """Overwrites the logits, which a log-softmax would copy."""
     rows, guesses = np.arange(len(logits)), np.array([row.argmax() for row in logits])
     best, chosen = logits[rows, guesses], logits[rows, targets]

@@ -7,6 +7,7 @@ import torch
 from penwright.engine.backends import Engine
 from penwright.engine.eager import to_floats
 from penwright.engine.frontier import Floats
+from penwright.engine.inference import inference
 from penwright.engine.rowwise import shadow
 
 
@@ -19,7 +20,7 @@ class Layers:
     def __init__(self, engine: Engine) -> None:
         self._model = shadow(engine.stock)
 
-    @torch.inference_mode()
+    @inference()
     def states(self, tokens: Sequence[int], source: Sequence[int] | None = None) -> list[Floats]:
         """[tokens, width] after each layer; given a `source`, after each of the decoder's.
 
