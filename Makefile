@@ -18,11 +18,12 @@ test: .venv/all.installed
 	$(BIN)/lint-imports
 	$(BIN)/pytest
 
-bench: .venv/base.installed .peers/installed
+bench: .venv/all.installed .peers/installed
 	$(BIN)/python benchmarks/decoding.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/footprint.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/int8.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/metrics.py $(BENCH_OPTIONS)
+	$(BIN)/python benchmarks/training.py $(BENCH_OPTIONS)
 
 # Records transformers 4.55.4's tokens again, and checks ours against them.
 parity: .venv/all.installed .peers/installed

@@ -7,10 +7,11 @@ import argparse
 import statistics
 from pathlib import Path
 
+import tables
 import wikitext
+from tables import interval
 
 import penwright as pw
-from penwright.data import read_rows, write_jsonl
 
 MODELS = ("openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 NUCLEUS = "sample:top_p=0.95"
@@ -20,14 +21,8 @@ METRICS = ("diversity", "coherence", "mauve")
 
 def written(model: pw.Model, strategy: str, prompts: list[str], folder: Path) -> list[dict]:
     path = folder / f"{Path(model.name).name}.{strategy.partition(':')[0]}.jsonl"
-    if not path.exists():
-        results = model.generate(prompts, strategy, max_new_tokens=wikitext.NEW_TOKENS, seed=0, logprobs=True)
-        write_jsonl(path, (result.to_json() for result in results))
-    return [dict(row.fields) for row in read_rows(path)]
-
-
-def interval(score: pw.Score, sign: str = "") -> str:
-    return f"{score.value:{sign}.3f} ({score.low:{sign}.3f} to {score.high:{sign}.3f})"
+    options = {"max_new_tokens": wikitext.NEW_TOKENS, "seed": 0, "logprobs": True}
+    return tables.kept(path, lambda: model.generate(prompts, strategy, **options))
 
 
 def study(name: str, prompts: list[str], human: list[str], folder: Path) -> None:
@@ -41,12 +36,12 @@ def study(name: str, prompts: list[str], human: list[str], folder: Path) -> None
             Path(name).name,
             f"`{strategy}`",
             *(interval(estimates[strategy][metric].score) for metric in METRICS),
-            "" if strategy == NUCLEUS else interval(gain, "+"),
+            "" if strategy == NUCLEUS else interval(gain, "+.3f"),
             f"{statistics.mean(logprob for row in found for logprob in row['logprobs']):.2f}",
             f"{statistics.mean(len(row['tokens']) for row in found):.1f}",
             str(sum(len(row["tokens"]) < wikitext.NEW_TOKENS for row in found)),
         )
-        print(f"| {' | '.join(cells)} |", flush=True)
+        tables.row(cells)
 
 
 if __name__ == "__main__":
@@ -58,13 +53,10 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", default=MODELS)
     options = parser.parse_args()
     folder = options.out / f"{options.split}-{options.prefixes}"
-    folder.mkdir(parents=True, exist_ok=True)
     prompts, human = wikitext.prefixes(options.data, options.split, options.prefixes)
-    header = (
-        "Model | Strategy | Diversity | Coherence | MAUVE | Coherence over nucleus | Log-probability | Tokens | Ended"
-    )
-    print(f"| {header} |\n|{'---|' * 9}")
+    columns = ("Diversity", "Coherence", "MAUVE", "Coherence over nucleus", "Log-probability", "Tokens", "Ended")
+    tables.header("Model", "Strategy", *columns)
     scores = pw.evaluate(human, METRICS[:2], sources=prompts).values()
-    print(f"| Human text | | {' | '.join(map(interval, scores))} | | | | | |", flush=True)
+    tables.row(["Human text", "", *map(interval, scores), *[""] * 5])
     for name in options.models:
         study(name, prompts, human, folder)

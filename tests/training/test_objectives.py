@@ -129,3 +129,36 @@ def test_quick_dropout_drops_its_share_independently_and_keeps_the_mean():
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.9], rel=1e-4)
     assert dropped.mean(0).tolist() == pytest.approx([1] * 4, abs=0.005)
     torch.testing.assert_close(dropped.t().corrcoef(), torch.eye(4), atol=0.015, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("matters", "options", "shrinks"), [(0, {}, True), (1, {}, False), (0, {"shrink": False}, False)]
+)
+def test_simctg_shrinks_a_huge_dimension_only_if_predictions_do_not_need_it(matters, options, shrinks):
+    loaded = pretrained("llama")
+    model = loaded.model
+    with torch.no_grad():
+        model.model.norm.weight[7] = 500
+        model.lm_head.weight[:, 7] *= matters / 500
+        objective = pw.SimCTG(**options).build(loaded).eval()
+        # The model's own likeliest tokens are a text on which any change to its predictions shows.
+        examples = [Example(np.array([token, 0])) for token in range(3, 100)]
+        model.lm_head.weight.mul_(5)
+        for example in examples:
+            example.tokens[1] = stock_pass(model, example)[1].argmax()
+        before = model.model.norm.weight.clone()
+    objective.begin(examples)
+    sizes = objective.read(examples).states.square().mean(0).sqrt()
+    assert (sizes.max() / sizes.median() <= 3.001) == shrinks
+    assert torch.equal(model.model.norm.weight[8:], before[8:])
+    assert shrinks or model.model.norm.weight[7] == 500
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [("gpt2", "transformer.ln_f"), ("t5", "decoder.final_layer_norm"), ("bart", "2.final_layer_norm")],
+)
+def test_the_final_norm_is_the_one_that_runs_last(family, name):
+    loaded = pretrained(family)
+    [norm] = [module for path, module in loaded.model.named_modules() if path.endswith(name)]
+    assert list(map(id, loaded.final_norm())) == list(map(id, norm.parameters()))

@@ -33,7 +33,9 @@ def arguments(tiny_folder, tmp_path):
 
 def start(command):
     loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "OMP_NUM_THREADS": "1"}
-    return subprocess.Popen(command, env=os.environ | loopback, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command, env=os.environ | loopback, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
 
 
 def assert_alike(found, expected):

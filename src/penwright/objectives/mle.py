@@ -39,7 +39,7 @@ class Likelihood(Objective):
 
     def losses(self, step: Step) -> Iterator[Loss]:
         for examples in step.passes():
-            mle = self.likelihood(self.read(examples), examples, step)
+            mle = self.likelihood(self.read(examples), examples, step.batch)
             yield Loss(mle, {"mle": mle})
 
     def export(self, folder: Path) -> None:
@@ -51,11 +51,11 @@ class Likelihood(Objective):
         reading: Reading = self.teacher([example.tokens[:-1] for example in examples], sources)
         return reading
 
-    def likelihood(self, reading: Reading, examples: Sequence[Example], step: Step) -> Tensor:
-        """These examples' share of the mean loss of the step's labels."""
+    def likelihood(self, reading: Reading, examples: Sequence[Example], batch: Sequence[Example]) -> Tensor:
+        """These examples' share of the mean loss of the batch's labels."""
         labels = reading.grid.tensor(np.concatenate([example.labels for example in examples]))
         total, _ = self.score(reading, examples, lambda logits, which: mle_loss(logits, labels[which], total=1)[None])
-        return total / count_labels(step.batch)
+        return total / count_labels(batch)
 
     def score(self, reading: Reading, examples: Sequence[Example], terms: Terms) -> tuple[Tensor, Tensor]:
         """`sum_over_head` at the positions that predict the labels."""

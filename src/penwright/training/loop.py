@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from penwright.engine.backends import return_freed_memory
+from penwright.engine.frontier import batches
 from penwright.errors import TrainingError
 from penwright.training.corpus import Corpus, Shuffle
 from penwright.training.objective import Objective
@@ -22,6 +24,7 @@ _SAVE_SECONDS = 120
 _WRITTEN_PER_SECOND = 150e6
 _VALIDATION_SHARE = 0.007
 """Of the budget, for one validation."""
+_SAMPLE_TOKENS = 1024
 _FLOAT16_SCALE = 2.0**14
 
 
@@ -61,8 +64,7 @@ class Loop:
         state, self._origin = self.state, started - self.state.seconds
         with reusing_memory(), stop_requests() as self._stop_requests:
             if not state.step:
-                state.untrained = self._validate()
-                state.stage_start = self._schedule.used(state)
+                self._begin()
             next_save, is_save_due, stopping = self._tick()[0] + _SAVE_SECONDS, False, False
             while not (stopping or self._schedule.is_run_over(state)):
                 began, _ = self._tick()
@@ -84,6 +86,17 @@ class Loop:
                 raise self._diverged("The weights are")
             self._processes.from_first(lambda: self._run.publish(self._objective.export))
         return is_over
+
+    def _begin(self) -> None:
+        self.state.untrained = self._validate()
+        rows = Shuffle(len(self._data), 1, self._settings.seed)
+        examples = (self._data[rows.batch(place)[0]] for place in range(len(self._data)))
+        sample = next(batches(examples, lambda example: example.size, _SAMPLE_TOKENS))
+        self._processes.from_first(lambda: self._objective.begin(sample))
+        self._processes.copy_from_first(self._weights.live)
+        self._weights = Weights(self._objective, self._settings)
+        self._tick()
+        self.state.stage_start = self._schedule.used(self.state)
 
     def _differentiate(self) -> dict[str, Any]:
         state, stage = self.state, self._objective.stages[self.state.stage].name
@@ -180,6 +193,8 @@ class Loop:
 
         began, _ = self._tick()
         self._processes.from_first(write)
+        # Gaps between tensors of ever new sizes would otherwise pile up.
+        return_freed_memory()
         return self._tick()[0] - began
 
     def _tick(self) -> tuple[float, bool]:

@@ -59,6 +59,9 @@ class Objective(nn.Module):
     learning_rate: float
     """What suits it, unless the user knows better."""
 
+    def begin(self, sample: Sequence[Example]) -> None:
+        """Set up trainable weights from some training examples, before the first update. One process does it."""
+
     def losses(self, step: Step) -> Iterator[Loss]:
         """Each is differentiated, and its activations freed, before the next is asked for."""
         raise NotImplementedError

@@ -54,6 +54,10 @@ class Processes:
     def gather(self, value: _Value) -> list[_Value]:
         return [value] if self.count == 1 else list(self._utils.gather_object([value]))
 
+    def copy_from_first(self, weights: Sequence[Tensor]) -> None:
+        for weight in weights if self.count > 1 else ():
+            distributed.broadcast(weight.detach(), 0)
+
     def add_gradients(self, weights: Sequence[Tensor]) -> None:
         """Sum them over the processes, in an order that a restart cannot change.
 

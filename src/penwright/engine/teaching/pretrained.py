@@ -1,5 +1,6 @@
 """A pretrained model on its way into training and out of it, with or without LoRA."""
 
+import contextlib
 import hashlib
 import warnings
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from torch import Tensor, nn
 
 from penwright.engine.checkpoint import Checkpoint, Traits, quiet
 from penwright.errors import MissingExtraError
@@ -34,6 +36,18 @@ class Pretrained:
         width: int = self.model.get_input_embeddings().weight.shape[1]
         is_slow = self._adapted is not None or hasattr(self.model.config, "relative_attention_num_buckets")
         return float(f"{(5e-4 if is_slow else 1e-4) * min(8, 768 / width):.1g}")
+
+    @torch.no_grad()
+    def final_norm(self) -> list[Tensor]:
+        """The gain and bias of the last normalisation that runs, which scale each dimension of the final states."""
+        ran: list[nn.Module] = []
+        norms = [module for module in self.model.modules() if "Norm" in type(module).__name__]
+        token = torch.zeros(1, 1, dtype=torch.long, device=self.model.device)
+        with contextlib.ExitStack() as hooks:
+            for norm in norms:
+                hooks.enter_context(norm.register_forward_hook(lambda module, *_: ran.append(module)))
+            self.model(input_ids=token, **{"decoder_input_ids": token} if self.model.config.is_encoder_decoder else {})
+        return [weight for norm in ran[-1:] for weight in norm.parameters()]
 
     def export(self, folder: Path) -> None:
         """LoRA is merged into the weights for good, and also saved on its own."""
