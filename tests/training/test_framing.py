@@ -85,8 +85,8 @@ def test_pairs_come_from_any_table(tmp_path, name, text):
 
 
 def test_a_blank_line_never_shifts_parallel_files(tmp_path):
-    sources, targets = write_lines(tmp_path / "s.txt", "a  c d".split(" ")), tmp_path / "t.txt"
-    pairs = read_pairs(sources, write_lines(targets, "A B  D  ".split(" ")))
+    sources, targets = write_lines(tmp_path / "s.txt", ["a", "", "c", "d"]), tmp_path / "t.txt"
+    pairs = read_pairs(sources, write_lines(targets, ["A", "B", "", "D", "", ""]))
     assert [(pair.source, pair.target) for pair in pairs] == [("a", "A"), ("d", "D")]
     with pytest.raises(pw.InputError, match=r"s\.txt has 4 rows but .*t\.txt has 2"):
         list(read_pairs(sources, write_lines(targets, "AB")))
@@ -170,7 +170,7 @@ def test_a_chinese_model_with_berts_tokenizer_stops_at_sep(train, tmp_path):
     build_model("gpt2", **tokens).save_pretrained(tmp_path / "start")
     result = train(model=tmp_path / "start", data=["你 好\t早 安\t茶 ？\t不 要"], separator="tab", **LEARN)
     assert [one.text for one in pw.load(result).generate(["你好", "你好\t早安\t茶？"], "greedy")] == ["早安", "不要"]
-    with pytest.raises(pw.InputError, match="does not know .* Choose a model for that language"):
+    with pytest.raises(pw.InputError, match=r"does not know .* Choose a model for that language"):
         train(out="other", model=tmp_path / "start", data=["an English text"])
 
 

@@ -27,7 +27,18 @@ def launcher(name):
 @pytest.fixture
 def arguments(tiny_folder, tmp_path):
     data = write_lines(tmp_path / "data.txt", sentences(9))
-    options = "--device cpu --precision float32 --batch-size 3 --valid-rows 4 --learning-rate 0.001".split()
+    options = [
+        "--device",
+        "cpu",
+        "--precision",
+        "float32",
+        "--batch-size",
+        "3",
+        "--valid-rows",
+        "4",
+        "--learning-rate",
+        "0.001",
+    ]
     return ["train", "--model", tiny_folder("llama"), "--data", data, "--valid", data, *options]
 
 
