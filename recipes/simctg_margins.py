@@ -8,7 +8,7 @@ import wikitext
 
 import penwright as pw
 
-SPECS = ("margin=0", "margin=0.25", "margin=0.5", "margin=0.75", "margin=1", "margin=0.5,shrink=false")
+SPECS = ("margin=0", "margin=0.5", "margin=0.75", "margin=1", "margin=0.5,shrink=false")
 SHORT = {"steps": 50, "batch_size": 4, "valid_rows": 4, "validate_every": 50}
 
 if __name__ == "__main__":

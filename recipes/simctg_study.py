@@ -13,7 +13,7 @@ import penwright as pw
 from penwright.report import Point, Series, chart
 from penwright.report.charts import heat_map
 
-OBJECTIVES = {"mle": "mle", "unlikelihood": "unlikelihood", "simctg": "simctg"}
+OBJECTIVES = {"mle": "mle", "unlikelihood": "unlikelihood", "simctg": "simctg:margin=0.75"}
 STRATEGIES = {
     "greedy": "greedy",
     "beam": "beam:width=10",

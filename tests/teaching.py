@@ -16,14 +16,24 @@ def pretrained(family, dropout=0.0, lora=None, **changes):
         return build_model(family, **rates | changes)
 
     model = build_model(family, **changes)
-    checkpoint = types.SimpleNamespace(config=lambda: model.config, generator=generator, tokenizer=build_tokenizer)
+    checkpoint = types.SimpleNamespace(
+        config=lambda: model.config, generator=generator, tokenizer=build_tokenizer, projection=lambda _: None
+    )
     return Pretrained(checkpoint, torch.device("cpu"), lora=lora, dropout=dropout)
 
 
 def run_step(objective, examples, *, stage=None, pass_tokens=10_000, seed=0):
     """The parts of the loss, and the gradients by name."""
     own = sorted(examples, key=lambda example: -example.size)
-    step = Step(stage or objective.stages[-1].name, examples, own, pass_tokens, np.random.default_rng(seed), float)
+    step = Step(
+        stage or objective.stages[-1].name,
+        examples,
+        [own],
+        0,
+        pass_tokens,
+        np.random.default_rng(seed),
+        lambda one: [one],
+    )
     sums = {}
     for total, parts in objective.train().losses(step):
         total.backward()

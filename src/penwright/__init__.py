@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from penwright.decoding.strategies import Auto as Auto
     from penwright.decoding.strategies import Beam as Beam
     from penwright.decoding.strategies import Calibrated as Calibrated
+    from penwright.decoding.strategies import Cont as Cont
     from penwright.decoding.strategies import Contrastive as Contrastive
     from penwright.decoding.strategies import Diverse as Diverse
     from penwright.decoding.strategies import Greedy as Greedy
@@ -32,7 +33,9 @@ if TYPE_CHECKING:
     from penwright.errors import TrainingError as TrainingError
     from penwright.inspection import inspect as inspect
     from penwright.loading import load as load
+    from penwright.losses import info_nce_loss as info_nce_loss
     from penwright.losses import mle_loss as mle_loss
+    from penwright.losses import n_pairs_loss as n_pairs_loss
     from penwright.losses import sequence_unlikelihood_loss as sequence_unlikelihood_loss
     from penwright.losses import simctg_loss as simctg_loss
     from penwright.losses import unlikelihood_loss as unlikelihood_loss
@@ -45,7 +48,12 @@ if TYPE_CHECKING:
     from penwright.metrics import paired_test as paired_test
     from penwright.metrics import parse_metric as parse_metric
     from penwright.model import Model as Model
+    from penwright.objectives import CLAPS as CLAPS
     from penwright.objectives import MLE as MLE
+    from penwright.objectives import SSMBA as SSMBA
+    from penwright.objectives import CoNT as CoNT
+    from penwright.objectives import DropoutCL as DropoutCL
+    from penwright.objectives import NaiveCL as NaiveCL
     from penwright.objectives import SimCTG as SimCTG
     from penwright.objectives import Unlikelihood as Unlikelihood
     from penwright.recipe import train as train
@@ -59,16 +67,16 @@ __version__ = VERSION
 _EXPORTS = {
     "comparison": "compare",
     "decoding.filters": "History",
-    "decoding.strategies": "MBR Amateur Auto Beam Calibrated Contrastive Diverse Greedy Sample",
+    "decoding.strategies": "MBR Amateur Auto Beam Calibrated Cont Contrastive Diverse Greedy Sample",
     "decoding.strategy": "Strategy parse_strategy register",
     "decoding.tree": "Hypothesis Tree",
     "errors": "InputError ModelError OptionError PenwrightError TrainingError",
     "inspection": "inspect",
     "loading": "load",
-    "losses": "mle_loss sequence_unlikelihood_loss simctg_loss unlikelihood_loss",
+    "losses": "info_nce_loss mle_loss n_pairs_loss sequence_unlikelihood_loss simctg_loss unlikelihood_loss",
     "metrics": "Difference Metric SummedMetric UndefinedScoreError evaluate measure paired_test parse_metric",
     "model": "Model",
-    "objectives": "MLE SimCTG Unlikelihood",
+    "objectives": "CLAPS CoNT DropoutCL MLE NaiveCL SSMBA SimCTG Unlikelihood",
     "recipe": "train",
     "records": "Generation Score",
     "training.watching": "Trained Watcher",

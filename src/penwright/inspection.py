@@ -15,6 +15,7 @@ from penwright.engine.layers import Layers, has_layers
 from penwright.errors import InputError, PromptError
 from penwright.loading import load
 from penwright.model import Model
+from penwright.objectives.candidate_map import CandidateMap, candidate_map
 from penwright.prompts import as_prompts
 from penwright.records import Prompt
 
@@ -67,6 +68,8 @@ class Inspection:
     texts: int
     tokens: int
     heat_maps: Sequence[HeatMap] = field(repr=False)
+    candidates: CandidateMap | None = field(default=None, repr=False)
+    """For the first text, if it has references and the model a similarity head."""
 
     @property
     def isotropy(self) -> float:
@@ -89,7 +92,8 @@ class Inspection:
     def to_json(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         names = "model self_similarity isotropy calibrated_self_similarity calibrated_isotropy texts tokens verdict"
-        return {"format": INSPECTION_FORMAT} | {name: getattr(self, name) for name in names.split()}
+        found = {"format": INSPECTION_FORMAT} | {name: getattr(self, name) for name in names.split()}
+        return found | ({"candidates": [one._asdict() for one in self.candidates.texts]} if self.candidates else {})
 
 
 def inspect(
@@ -97,19 +101,24 @@ def inspect(
     texts: Prompt | Iterable[Prompt] = DEFAULT_TEXTS,
     *,
     strategies: Iterable[str | Strategy] = DEFAULT_STRATEGIES,
+    references: Sequence[Sequence[str] | str] = (),
     **loading: Any,
 ) -> Inspection:
     """Measure self-similarity (Su et al. 2022) over all pairs of tokens within each text.
 
     Each strategy continues the opening of the first text, for a heat map. `model` and `loading` are as for `load`.
-    A decoder that has an encoder is measured while it copies the text.
+    A decoder that has an encoder is measured while it copies the text. With `references` for each text, a model that
+    has a similarity head also gets a map of the first text's candidates.
     """
     strategies = [parse_strategy(spec) for spec in ([strategies] if isinstance(strategies, str) else strategies)]
     if not isinstance(model, Model) or not has_layers(model.engine):
         # This back end runs the transformers model itself, so the weights are held once.
         loading["backend"] = "copying"
         model = load(model.name if isinstance(model, Model) else model, **loading)
-    encoded = _encode(model, as_prompts(texts))
+    encoded = _encode(model, texts := as_prompts(texts))
+    wanted = [[one] if isinstance(one, str) else one for one in references]
+    if wanted and len(wanted) != len(texts):
+        raise InputError(f"There are {len(texts)} texts but references for {len(wanted)}. Give a list for each text.")
     layers, start = Layers(model.engine), model.traits.start_token
     totals, pairs = [], 0
     for tokens in encoded:
@@ -125,6 +134,7 @@ def inspect(
         texts=len(encoded),
         tokens=sum(map(len, encoded)),
         heat_maps=[_heat_map(model, layers, encoded[0], strategy) for strategy in strategies],
+        candidates=candidate_map(model, texts[0], wanted) if model.projection and wanted and wanted[0] else None,
     )
 
 

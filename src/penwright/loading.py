@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 import torch
 from transformers import PreTrainedModel
 
+from penwright.decoding.similarity import Projection
 from penwright.defaults import DEFAULT_MODEL
 from penwright.engine.backends import Backend, Engine, Precision, return_freed_memory
 from penwright.engine.checkpoint import Checkpoint, Traits, resolve_device
@@ -54,8 +55,11 @@ def load(
             raise OptionError("Give load a name or a folder, or a transformers language model and its tokenizer.")
         label = model.name_or_path or type(model).__name__
         place = model.device if device == "auto" else resolve_device(device)
-    traits = Traits.of(model, tokenizer)
+        checkpoint = Checkpoint(label, revision)
+    traits, head = Traits.of(model, tokenizer), checkpoint.projection(model.config)
+    projection = Projection(head["weight"].numpy(), head["bias"].numpy()) if head else None
     engine = Engine(model, traits.start_token, device=place, precision=precision, backend=backend, follow=held)
     del model
     return_freed_memory()
-    return Model(label, engine, tokenizer, traits, functools.partial(load, device=str(place), precision=precision))
+    opener = functools.partial(load, device=str(place), precision=precision)
+    return Model(label, engine, tokenizer, traits, opener, projection)

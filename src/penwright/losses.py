@@ -56,6 +56,34 @@ def sequence_unlikelihood_loss(logits: Tensor, labels: Tensor, n: int = 4, *, to
     return _mean(unlikelihood(picked, repeated(labels, n).reshape(-1, 1), SEQUENCE_FLOOR), labels != IGNORE, total)
 
 
+def n_pairs_loss(
+    cosines: Tensor, scores: Tensor, margin: float = 0.01, tie: float = 0.01, *, totals: Tensor | None = None
+) -> Tensor:
+    """CoNT's loss (An et al. 2022). Both tensors are [sources, candidates], with the best by `scores` first.
+
+    For ranks r < s whose scores are more than `tie` apart, max(0, cos_s - cos_r + margin * (s - r)). It is averaged
+    over the pairs of each gap in rank, or divided by that gap's entry in `totals`, and summed over the gaps. A score of
+    NaN is padding.
+    """
+    gaps, kept = _rank_gaps(scores), _ranked_pairs(scores, tie)
+    hinges = functional.relu(cosines[:, None] - cosines[:, :, None] + margin * gaps)
+    totals = count_pairs(scores, tie) if totals is None else totals
+    return (hinges.where(kept, 0) / totals.clamp(min=1)[gaps]).sum()
+
+
+def count_pairs(scores: Tensor, tie: float) -> Tensor:
+    """[candidates]: how many pairs `n_pairs_loss` keeps at each gap in rank."""
+    return (
+        _rank_gaps(scores).expand(len(scores), -1, -1)[_ranked_pairs(scores, tie)].bincount(minlength=scores.shape[1])
+    )
+
+
+def info_nce_loss(cosines: Tensor, mask: Tensor, temperature: float = 0.1, *, total: float | None = None) -> Tensor:
+    """The cross-entropy of picking each row's first column, its positive, among the columns where `mask` is true."""
+    terms = -(cosines / temperature).where(mask.bool(), -torch.inf).log_softmax(1)[:, 0]
+    return _mean(terms, torch.ones_like(terms), total)
+
+
 def unlikelihood(log_probs: Tensor, unwanted: Tensor, floor: float = 1e-5) -> Tensor:
     """-log max(1 - p, floor) where `unwanted`, and 0 elsewhere."""
     return -(-log_probs.expm1()).clamp(min=floor).log() * unwanted
@@ -101,6 +129,15 @@ class _Picked(torch.autograd.Function):
         for out, block, ids, own, shared in zip(*(part.split(ctx.rows) for part in parts), strict=True):
             out.copy_(_widened(block).softmax(1).mul_(shared).scatter_add_(1, ids, own))
         return result, None
+
+
+def _rank_gaps(scores: Tensor) -> Tensor:
+    ranks = torch.arange(scores.shape[1], device=scores.device)
+    return (ranks - ranks[:, None]).clamp(min=0)
+
+
+def _ranked_pairs(scores: Tensor, tie: float) -> Tensor:
+    return (scores[:, :, None] - scores[:, None] > tie).triu(1)
 
 
 def _widened(values: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ from typing import Any, Unpack
 
 from penwright.decoding import calibration
 from penwright.decoding.jobs import Job, Stream, run_jobs
+from penwright.decoding.similarity import NO_HEAD, Frame, Projection, embed
+from penwright.decoding.strategies import Greedy
 from penwright.decoding.strategy import Situation, Strategy, parse_strategy
 from penwright.decoding.text import Detokenizer
 from penwright.decoding.tree import Rules
@@ -28,12 +30,18 @@ class Model:
     """A causal or encoder-decoder language model. `penwright.load` makes one."""
 
     def __init__(
-        self, name: str, engine: Engine, tokenizer: Any, traits: Traits, opener: Callable[[str], "Model"]
+        self,
+        name: str,
+        engine: Engine,
+        tokenizer: Any,
+        traits: Traits,
+        opener: Callable[[str], "Model"],
+        projection: Projection | None = None,
     ) -> None:
         """`opener` loads another model that a strategy names, the way this one was loaded."""
         self._open = functools.lru_cache(maxsize=1)(opener)
         self.name, self.engine, self.tokenizer, self.traits = name, engine, tokenizer, traits
-        self.detokenizer = Detokenizer(tokenizer)
+        self.detokenizer, self.projection = Detokenizer(tokenizer), projection
         self.prompts = PromptEncoder(
             tokenizer,
             vocabulary=traits.vocabulary,
@@ -78,6 +86,17 @@ class Model:
         run = self._begin()
         self._steps_asked += jobs[0].rules.max_new_tokens
         return Stream(run, jobs[0])
+
+    def embed(self, source: Prompt, texts: Sequence[str]) -> tuple[Floats, Floats]:
+        """Unit vectors of a source and of texts for it, by a CoNT model's head. Their cosine is how well they fit."""
+        if self.projection is None:
+            raise OptionError(NO_HEAD)
+        [job] = self._plan([source], Greedy(), self._options({}))
+        frame = Frame(self.tokenizer, self.traits)
+        inputs = [frame.of_text(text) for text in ([texts] if isinstance(texts, str) else texts)]
+        if (longest := max(map(len, inputs), default=0)) > self.traits.window:
+            raise InputError(f"A text has {longest:,} tokens, too many for the window of {self.traits.window:,}.")
+        return embed(self.engine.frontier(), self.projection, job.encoded.tokens, inputs)
 
     def warm_up(self) -> None:
         """Do any one-time compilation now, so that every later call runs at full speed."""
@@ -137,7 +156,8 @@ class Model:
                 raise PromptError(str(error), index, len(prompts)) from None
             splits = self.detokenizer.splits_characters(encoded.tokens)
             ends = options.end_tokens is not None or self.traits.habits.ends
-            situation = Situation(seq2seq, encoded.chat, options.samples, splits, ends)
+            head = (True, self.traits.habits.alpha) if self.projection else (False, None)
+            situation = Situation(seq2seq, encoded.chat, options.samples, splits, ends, *head)
             jobs.append(Job(index, prompt, encoded, *resolve(situation, budget), seed, options.samples))
         return jobs
 
@@ -191,7 +211,7 @@ class _Run:
         model = self.model
         self.frontier: Frontier = model.engine.frontier()
         self.detokenizer, self.calibration = model.detokenizer, model.calibration
-        self.window, engine = model.traits.window, model.engine
+        self.window, self.projection, engine = model.traits.window, model.projection, model.engine
         self.companion = functools.cache(lambda other: _Run(model.companion(other)))
         self.settings = {
             "model": model.name,

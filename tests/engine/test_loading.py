@@ -248,3 +248,11 @@ def test_torch_back_ends_on_each_device_and_precision(tiny_folder, device, famil
     exact = reference.Plain(stock_model(family), PROMPT, [END]).logprobs(result.tokens)
     assert (result.settings["precision"], result.settings["device"][: len(device)]) == (precision, device)
     assert torch.tensor(result.logprobs).sub(torch.tensor(exact)).abs().mean() < tolerance
+
+
+def test_a_model_that_all_but_ignores_its_input_still_loads():
+    """Training can collapse a model so, and rounding is then all that sets its states apart."""
+    model = build_model("gpt2")
+    with torch.no_grad():
+        model.transformer.ln_f.weight.mul_(1e-6)
+    assert pw.load(model, build_tokenizer(), device="cpu", backend="eager").engine.backend == "eager"

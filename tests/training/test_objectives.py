@@ -99,7 +99,7 @@ def test_the_sequence_level_punishes_repeats_in_the_live_models_greedy_text(fami
     for _ in range(2):
         parts, gradients = run_step(objective, examples, seed=2)
         written = []
-        for tokens, _, source in examples:
+        for tokens, _, source, _ in examples:
             text = tokens[: 1 if len(source) else min(4, len(tokens) - 1)].tolist()
             first = len(text)
             while len(text) < first + 40 and (len(text) == first or text[-1] != END):

@@ -68,6 +68,16 @@ def test_accelerate_launch_gives_what_one_process_gives(run_cli, arguments, tmp_
     assert_alike(tmp_path / "two", tmp_path / "one")
 
 
+@pytest.mark.parametrize("objective", ["cont:candidates=4", "claps"])
+def test_contrast_across_the_batch_spans_the_processes(run_cli, arguments, tiny_folder, tmp_path, objective):
+    arguments[1:7] = ["--model", tiny_folder("bart"), "--source", arguments[4], "--target", arguments[4]]
+    arguments += [objective, "--steps", "3", "--mle-share", "0", "--dropout", "0"]
+    process = start([*launcher("torchrun"), *arguments, "--out", tmp_path / "two"])
+    assert run_cli(*arguments, "--out", tmp_path / "one").status == 0
+    assert "Trained" in "".join(process.communicate(timeout=200))
+    assert_alike(tmp_path / "two", tmp_path / "one")
+
+
 def test_torchrun_saves_when_stopped_and_one_process_can_finish_its_run(run_cli, arguments, tmp_path):
     arguments += ["simctg", "--steps", "60"]
     process, log = start([*launcher("torchrun"), *arguments, "--out", tmp_path / "two"]), tmp_path / "two/log.jsonl"

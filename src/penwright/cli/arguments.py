@@ -25,22 +25,26 @@ class InputArguments:
     """A file of prompts: text, JSON Lines, CSV, TSV or Parquet. - is standard input."""
     field: str | None = None
     """The column or key that holds the text, if it is not prompt or text."""
+    target: str | None = None
+    """A file with a reference for each row. Rows with the same prompt become one, with all their references."""
+    target_field: str | None = None
+    """The same, from a column or key of the input."""
     encoding: str = "utf-8"
     """The file's encoding."""
 
     def read(self, typed: Sequence[str] = ()) -> list["Row"]:
         """The rows of the file, or the prompts typed on the command line as rows."""
-        from penwright.data import Row, read_rows
+        from penwright.data import Row
 
         if self.input is None:
-            if self.field is not None or self.encoding != "utf-8":
-                raise OptionError("--field and --encoding apply only together with --input.")
+            if self != InputArguments():
+                raise OptionError("--target, --target-field, --field and --encoding apply only together with --input.")
             if not typed:
                 raise InputError("Give a prompt, or a file of prompts with --input.")
             return [Row(id=index, value=text, references=(), line=0, fields={}) for index, text in enumerate(typed)]
         if typed:
             raise OptionError("Give prompts or --input, not both.")
-        if rows := list(read_rows(self.input, field=self.field, encoding=self.encoding)):
+        if rows := self._rows(self.input):
             return rows
         raise InputError(f"{self._name} has no prompts.")
 
@@ -53,6 +57,18 @@ class InputArguments:
             if self.input is None:
                 raise
             raise InputError(f"{self._name}, line {rows[error.index].line}: {error.reason}") from None
+
+    def _rows(self, path: str) -> list["Row"]:
+        from penwright.data import corpora, read_rows
+
+        if self.target is not None:
+            if self.field or self.target_field:
+                raise OptionError("Give --target, or --field and --target-field, not both.")
+            return corpora.by_source(corpora.read_pairs(path, self.target, encoding=self.encoding))
+        if self.target_field:
+            pairs = corpora.read_corpus(path, field=self.field, target_field=self.target_field, encoding=self.encoding)
+            return corpora.by_source(pairs)
+        return list(read_rows(path, field=self.field, encoding=self.encoding))
 
     @property
     def _name(self) -> str | None:

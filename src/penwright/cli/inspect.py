@@ -56,6 +56,7 @@ def inspect(
             loaded,
             [row.value for row in rows] or inspection.DEFAULT_TEXTS,
             strategies=strategies or (inspection.DEFAULT_STRATEGIES if report else ()),
+            references=[row.references for row in rows],
         )
     if report:
         write_report(report, inspection_page(found))
@@ -75,3 +76,9 @@ def _show(found: "Inspection") -> None:
     rows: list[Cells] = [[str(layer), f"{value:.3f}", ProgressBar(1, value, _BAR)] for layer, value in layers]
     show_table(["decoder layer" if found.encoder_decoder else "layer", "self-similarity", ""], rows)
     show(f"\n{found.verdict}")
+    if found.candidates:
+        ranked: list[Cells] = [
+            [one.kind, f"{one.score:.2f}", f"{one.cosine:.3f}", one.text] for one in found.candidates.texts
+        ]
+        show("")
+        show_table(["candidate", "oracle", "similarity", "text"], ranked)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from penwright.data.lines import display_name
 from penwright.data.record import REFERENCE_FIELDS, Record
-from penwright.data.rows import read_records, require_field
+from penwright.data.rows import Row, read_records, require_field
 from penwright.data.turns import as_messages, split_turns
 from penwright.errors import InputError
 from penwright.records import Message
@@ -31,6 +31,7 @@ class Document:
 @dataclass(frozen=True)
 class Pair:
     place: str
+    line: int
     source: str | Sequence[Message]
     target: str
 
@@ -62,7 +63,9 @@ def read_corpus(
         targets = [target_field] if target_field else _TARGET_FIELDS
         if target_field or (has_source and record.get(targets) is not None):
             source = _source(record, [field] if field else (*_SOURCE_FIELDS, "messages", "text"), separator)
-            yield from (Pair(record.place, source, text) for text in record.texts(record.value(targets)) if source)
+            yield from (
+                Pair(record.place, record.line, source, text) for text in record.texts(record.value(targets)) if source
+            )
         elif has_source and record.get(["text"]) is not None and record.get(["prompt"]) is not None:
             raise record.error("it has a prompt and a text. Name one with --field, or add --target-field text.")
         elif item := _item(record, names, separator):
@@ -85,7 +88,21 @@ def read_pairs(
                     "Parallel files need one row per example, and a blank line counts as one."
                 )
         elif given := _source(source, source_names, separator):
-            yield from (Pair(source.place, given, text) for text in target.texts(target.value(target_names)))
+            yield from (
+                Pair(source.place, source.line, given, text) for text in target.texts(target.value(target_names))
+            )
+
+
+def by_source(items: Iterable[Item]) -> list[Row]:
+    """A row for each distinct source of some pairs, with all of its targets as references."""
+    groups: dict[str, list[Pair]] = {}
+    for item in items:
+        assert isinstance(item, Pair)
+        groups.setdefault(repr(item.source), []).append(item)
+    return [
+        Row(index, pairs[0].source, tuple(pair.target for pair in pairs), pairs[0].line, {})
+        for index, pairs in enumerate(groups.values())
+    ]
 
 
 def name_of(rows: Rows) -> str:

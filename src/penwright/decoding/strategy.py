@@ -43,6 +43,10 @@ class Situation:
     """Whether the tokenizer spells much of the prompt in single bytes, as an English one does with Korean."""
     chosen_ends: bool = False
     """Whether the text is meant to end at an end token: the caller named them, or training taught them."""
+    has_projection: bool = False
+    """Whether the model has a head that tells how well a text fits its source."""
+    alpha: float | None = None
+    """The weight for that head which CoNT's training settled on."""
 
 
 class Strategy(Options):

@@ -10,6 +10,7 @@ import numpy as np
 from penwright.decoding.filters import Filter, History
 from penwright.decoding.scheduler import Call
 from penwright.decoding.scores import log_softmax
+from penwright.decoding.similarity import Projection
 from penwright.decoding.text import Detokenizer, Text, find_stop, without_partial_stop
 from penwright.engine.frontier import Branches, Floats, Frontier, Growth
 from penwright.errors import InputError, ModelError
@@ -40,6 +41,9 @@ class Host(Protocol):
 
     @property
     def window(self) -> int: ...
+
+    @property
+    def projection(self) -> Projection | None: ...
 
     @property
     def calibration(self) -> Callable[[], tuple[Floats, Floats]]:
@@ -89,6 +93,10 @@ class Tree:
     async def prompt_states(self) -> Floats:
         """[tokens, hidden]: final hidden states along the prompt, or at an encoder-decoder's start token."""
         return (await self._started()).prompt_states
+
+    async def source_states(self) -> Floats | None:
+        """[tokens, hidden]: the encoder's final states, if there is an encoder."""
+        return (await self._started()).source_states
 
     async def states(self, hypotheses: Sequence[Hypothesis]) -> Floats:
         """[hypotheses, hidden]: the final hidden state at the last token of each."""

@@ -156,7 +156,7 @@ def _rounding(device: torch.device, precision: Precision) -> float:
     if precision == "bfloat16":
         return _ROUNDING_STEPS * 2**-7
     uses_tf32 = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return _ROUNDING_STEPS * 2**-10 if uses_tf32 else 0
+    return _ROUNDING_STEPS * (2**-10 if uses_tf32 else 2**-21)
 
 
 def _converted(model: Any, device: torch.device, dtype: torch.dtype) -> Any:

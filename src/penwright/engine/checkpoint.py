@@ -3,16 +3,19 @@
 import contextlib
 import logging
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import safetensors.torch
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
 from transformers.utils import logging as transformers_logging
+from transformers.utils.hub import cached_file
 
 from penwright.defaults import RUN_FILE
 from penwright.errors import ModelError, OptionError
@@ -20,6 +23,7 @@ from penwright.errors import ModelError, OptionError
 MAX_TOKENS = 8192
 """The context window given to a model that states none, such as T5 or BLOOM."""
 MODEL_FORMAT = 1
+PROJECTION_FILE = "projection.safetensors"
 
 _Loaded = TypeVar("_Loaded")
 _OTHER_TASKS = ("ForMaskedLM", "Classification", "ForQuestionAnswering")
@@ -76,11 +80,31 @@ class Checkpoint:
         kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
         return self.weights(kind, config, dtype)
 
+    def masked_lm(self) -> Any:
+        config = self.config()
+        if type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING or config.is_encoder_decoder:
+            raise ModelError(f"{self.name} is not a masked language model. Name one such as BERT.")
+        return self.weights(transformers.AutoModelForMaskedLM, config, torch.float32)
+
+    def projection(self, config: Any) -> dict[str, torch.Tensor] | None:
+        """The `weight` and `bias` of the head that sequence-level contrast trained, if the model has one."""
+
+        def read(name: str, trust_remote_code: bool, **options: Any) -> dict[str, torch.Tensor]:
+            return safetensors.torch.load_file(str(cached_file(name, PROJECTION_FILE, **options)))
+
+        if not Habits.of(config).projection:
+            return None
+        # save_pretrained carries the note in the configuration over to a new folder, but not the file.
+        if Path(self.name).is_dir() and not Path(self.name, PROJECTION_FILE).exists():
+            warnings.warn(f"{self.name} lacks its {PROJECTION_FILE}, so it decodes by likelihood alone.", stacklevel=1)
+            return None
+        return self._open(read)
+
     def weights(self, kind: Any, config: Any, dtype: torch.dtype, *, unused: tuple[str, ...] = ()) -> Any:
         """`unused` are prefixes of weights that the checkpoint may lack."""
-        safetensors = None if self.allow_pickle else True
+        only_safe = None if self.allow_pickle else True
         model, report = self._open(
-            kind.from_pretrained, config=config, dtype=dtype, use_safetensors=safetensors, output_loading_info=True
+            kind.from_pretrained, config=config, dtype=dtype, use_safetensors=only_safe, output_loading_info=True
         )
         if missing := sorted(name for name in report["missing_keys"] if not name.startswith(unused)):
             raise ModelError(f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
@@ -179,7 +203,7 @@ def context_window(config: Any, *first_names: str) -> int:
 
 @dataclass(frozen=True)
 class Habits:
-    """What training taught a model about the frame of its texts. It is kept in config.json, under `penwright`."""
+    """What training taught a model besides its weights. It is kept in config.json, under `penwright`."""
 
     ends: bool = False
     """Whether it learnt where a document ends."""
@@ -187,6 +211,10 @@ class Habits:
     """Whether plain text is a turn to reply to."""
     separator: str | None = None
     """What parts the turns of such a text."""
+    projection: bool = False
+    """Whether a head beside the weights tells how well a text fits its source."""
+    alpha: float | None = None
+    """How much that should count in a search, if CoNT trained the head."""
 
     @classmethod
     def of(cls, config: Any) -> "Habits":

@@ -46,7 +46,8 @@ class CopyingFrontier:
                 source = self._model.get_encoder()(cache.tokens, attention_mask=torch.ones_like(cache.tokens))
                 cache = _Cache(self._tensor([[self._start_token]]), source)
             states = to_floats(self._forward(cache)[0])
-            started.append(Branches(states[-1:], states, cache))
+            source_states = None if cache.source is None else to_floats(cache.source[0][0])
+            started.append(Branches(states[-1:], states, cache, source_states))
         return started
 
     @inference()

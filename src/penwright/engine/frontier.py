@@ -22,6 +22,8 @@ class Branches:
     """[tokens, hidden]: the same along the prompt, or at the start token of an encoder-decoder model."""
     cache: Any
     """Whatever the frontier needs to continue them."""
+    source_states: Floats | None = None
+    """[tokens, hidden]: the encoder's final states, if there is an encoder."""
 
 
 class Growth(NamedTuple):

@@ -126,7 +126,8 @@ class RowwiseModel:
             for table in self._positions:
                 table.positions = positions[:, None]
             output = stack(input_ids=tokens[:, None], penwright_pass=state, return_dict=True, **inputs)
-        if not state.calls:
+        # In training, LayerDrop may skip every layer.
+        if not (state.calls or stack.training):
             raise UnsupportedError("its attention cannot be replaced")
         states: Tensor = output.last_hidden_state[:, 0]
         return states

@@ -67,17 +67,16 @@ class SharedFrontier:
 
     def start(self, prompts: Sequence[Sequence[int]]) -> list[Branches]:
         caches = [_Cache(self.network.new_pool(), np.empty((1, 0), np.float32), 0, None, 0) for _ in prompts]
+        sources: Sequence[Floats | None] = [None] * len(prompts)
         if self.start_token is not None:
             for cache, prompt in zip(caches, prompts, strict=True):
                 cache.source, cache.source_length = self.network.new_pool(), len(prompt)
-            encode(self.network, prompts, [cache.source for cache in caches])
+            sources = encode(self.network, prompts, [cache.source for cache in caches])
             prompts = [[self.start_token]] * len(prompts)
         spans = (span for cache, prompt in zip(caches, prompts, strict=True) for span in _read(cache, prompt))
         states = np.concatenate([self.network.decode(spans) for spans in _passes(spans)])
-        return [
-            Branches(rows[-1:], rows, cache)
-            for rows, cache in zip(split_rows(states, [len(prompt) for prompt in prompts]), caches, strict=True)
-        ]
+        parts = zip(split_rows(states, [len(prompt) for prompt in prompts]), caches, sources, strict=True)
+        return [Branches(rows[-1:], rows, cache, source) for rows, cache, source in parts]
 
     def extend(self, growths: Sequence[Growth]) -> None:
         states = self.network.decode([_grow(branches.cache, parents, tokens) for branches, parents, tokens in growths])

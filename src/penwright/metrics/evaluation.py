@@ -6,9 +6,11 @@ from typing import TypeAlias
 
 from penwright.errors import OptionError
 from penwright.metrics.alignment import Outputs, References, Sources, align, listed
+from penwright.metrics.corpus import Corpus
 from penwright.metrics.estimates import Difference, Estimate, Floats
 from penwright.metrics.metric import Metric, SummedMetric, UndefinedScoreError
 from penwright.metrics.registry import parse_metric
+from penwright.metrics.splitters import choose_splitter
 from penwright.records import Score
 
 Metrics: TypeAlias = str | Metric | Iterable[str | Metric] | None
@@ -90,11 +92,21 @@ def named_metrics(metrics: str | Metric | Iterable[str | Metric]) -> dict[str, M
     return {spec if isinstance(spec, str) else spec.spec: parse_metric(spec) for spec in listed(metrics)}
 
 
+def sentence_scorer(spec: str | Metric) -> Callable[[Sequence[str], Sequence[Sequence[str]]], Floats]:
+    """A function that scores each output on its own against its references, with 1 as the best."""
+    metric = _comparing(spec)
+
+    def score(outputs: Sequence[str], references: Sequence[Sequence[str]]) -> Floats:
+        splitter = choose_splitter(list({text for texts in references for text in texts}))
+        statistics = metric.statistics(Corpus(outputs, references, [None] * len(outputs), splitter))
+        return metric.reduce(statistics) / metric.bounds[1]
+
+    return score
+
+
 def pairwise_utility(spec: str | Metric) -> Callable[[Sequence[str]], Floats]:
     """For minimum Bayes risk decoding: a function whose [i, j] scores hypothesis i with hypothesis j as reference."""
-    metric = parse_metric(spec)
-    if not (isinstance(metric, SummedMetric) and metric.needs_references):
-        raise OptionError(f"{metric.name} does not score one text against another. Use a utility such as chrf.")
+    metric = _comparing(spec)
 
     def utility(hypotheses: Sequence[str]) -> Floats:
         [corpus] = align([hypotheses], None, None, "auto")
@@ -102,3 +114,10 @@ def pairwise_utility(spec: str | Metric) -> Callable[[Sequence[str]], Floats]:
 
     utility.__name__ = spec if isinstance(spec, str) else metric.spec
     return utility
+
+
+def _comparing(spec: str | Metric) -> SummedMetric:
+    metric = parse_metric(spec)
+    if not (isinstance(metric, SummedMetric) and metric.needs_references):
+        raise OptionError(f"{metric.name} does not score one text against another. Use a utility such as chrf.")
+    return metric

@@ -1,8 +1,11 @@
 """What a model can be trained for, a file to a method. Each has frozen options that build an `Objective`."""
 
+from penwright.objectives.claps import CLAPS
+from penwright.objectives.cont import CoNT
+from penwright.objectives.in_batch import SSMBA, DropoutCL, NaiveCL
 from penwright.objectives.method import Method, parse_method
 from penwright.objectives.mle import MLE
 from penwright.objectives.simctg import SimCTG
 from penwright.objectives.unlikelihood import Unlikelihood
 
-__all__ = ["MLE", "Method", "SimCTG", "Unlikelihood", "parse_method"]
+__all__ = ["CLAPS", "MLE", "SSMBA", "CoNT", "DropoutCL", "Method", "NaiveCL", "SimCTG", "Unlikelihood", "parse_method"]

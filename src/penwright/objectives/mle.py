@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from penwright.decoding.strategy import Strategy
+from penwright.decoding.text import Detokenizer
 from penwright.engine.backends import Engine
 from penwright.engine.rowwise import shadow
 from penwright.engine.teaching import Pretrained, Reading, Teacher, sum_over_head
@@ -35,7 +36,7 @@ class Likelihood(Objective):
     def __init__(self, pretrained: Pretrained) -> None:
         super().__init__()
         self.pretrained, self.teacher = pretrained, Teacher(pretrained.model)
-        self.learning_rate = pretrained.learning_rate
+        self.learning_rate, self._detokenizer = pretrained.learning_rate, Detokenizer(pretrained.tokenizer)
 
     def losses(self, step: Step) -> Iterator[Loss]:
         for examples in step.passes():
@@ -58,8 +59,8 @@ class Likelihood(Objective):
         return total / count_labels(batch)
 
     def score(self, reading: Reading, examples: Sequence[Example], terms: Terms) -> tuple[Tensor, Tensor]:
-        """`sum_over_head` at the positions that predict the labels."""
-        ends = np.cumsum(reading.grid.lengths)
+        """`sum_over_head` at the positions that predict the labels. Of a source's texts, the first is its example."""
+        ends = np.cumsum(reading.grid.lengths)[reading.firsts]
         scored = np.concatenate(
             [np.arange(end - len(one.labels), end) for one, end in zip(examples, ends, strict=True)]
         )
@@ -69,6 +70,9 @@ class Likelihood(Objective):
         """Decode from the weights as they are now, without dropout or gradients."""
         with torch.no_grad(), torch.autocast(self.teacher.model.device.type, enabled=False):
             return self._writer.generate(prompts, strategy, **options)
+
+    def decode(self, tokens: tuple[int, ...]) -> str:
+        return self._detokenizer.decode(tokens).strip()
 
     @functools.cached_property
     def _writer(self) -> Model:

@@ -46,7 +46,7 @@ class _Unlikelihood(Likelihood):
     def losses(self, step: Step) -> Iterator[Loss]:
         if step.stage == "sequence" and self.training and step.random.random() < 0.5:
             written = self._continue(step.own)
-            count = step.add_up(count_labels(written))
+            count = sum(step.gather(count_labels(written)))
             return (self._sequence_level(self.read(some), some, count) for some in step.passes(written))
         return (self._token_level(self.read(some), some, count_labels(step.batch)) for some in step.passes())
 
@@ -80,7 +80,7 @@ class _Unlikelihood(Likelihood):
         window, options = self.pretrained.traits.window, self._options
         new_tokens = min(options.new_tokens, window // 2)
         starts = []
-        for tokens, first, source in examples:
+        for tokens, first, source, _ in examples:
             kept = first if len(source) or first > 1 else min(options.prefix_tokens, len(tokens) - 1)
             context = tokens[:kept][new_tokens - window :]
             starts.append(Example(context, len(context), source))

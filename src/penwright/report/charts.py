@@ -30,16 +30,19 @@ class Point(NamedTuple):
     x: float | Score
     y: float | Score
     label: str = ""
+    shade: float = 1.0
+    """From hollow at 0 to full at 1."""
 
 
 class Series(NamedTuple):
-    """Points that are joined in order."""
+    """Points that are joined in order, unless told otherwise."""
 
     name: str
     points: Sequence[Point]
     colour: str = ""
     target: bool = False
     """Marked with a star and with guides across the chart, as what the others aim for."""
+    joined: bool = True
 
 
 def chart(series: Sequence[Series], x_label: str, y_label: str, *, log_x: bool = False, log_y: bool = False) -> Markup:

@@ -17,6 +17,7 @@ from penwright.report.repeats import split_repeats
 
 if TYPE_CHECKING:
     from penwright.inspection import Inspection
+    from penwright.objectives.candidate_map import CandidateMap
 
 MAX_PROMPTS_SHOWN = 100
 _OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="generator" content="penwright'
@@ -71,10 +72,19 @@ def inspection_page(inspection: "Inspection") -> str:
         "inspection.html",
         inspection=inspection,
         chart=chart(series, "decoder layer" if inspection.encoder_decoder else "layer", "self-similarity"),
+        candidate_chart=inspection.candidates and _candidate_chart(inspection.candidates),
         heat_map=heat_map,
         heat=HEAT,
         split_repeats=split_repeats,
     )
+
+
+def _candidate_chart(found: "CandidateMap") -> Markup:
+    points: dict[str, list[Point]] = {}
+    for number, one in enumerate(found.texts, 1):
+        points.setdefault(one.kind, []).append(Point(one.x, one.y, str(number), one.score))
+    series = [Series(kind, some, joined=False) for kind, some in points.items()]
+    return chart([*series, Series("source", [Point(*found.place)], target=True)], "first component", "second component")
 
 
 def _page(template: str, **values: object) -> str:

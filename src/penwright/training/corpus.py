@@ -17,6 +17,7 @@ _ENTRY = np.dtype([("start", "<i8"), ("source", "<i4"), ("tokens", "<i4"), ("fir
 _TOKEN = np.dtype("<i4")
 _FEWEST_TO_SPLIT = 100
 _MOST_HELD_OUT = 2000
+_MOST_ALTERNATIVES = 64
 
 
 class Example(NamedTuple):
@@ -26,6 +27,8 @@ class Example(NamedTuple):
     """The tokens from here on are to be predicted."""
     source: Integers = np.empty(0, np.int64)
     """What the encoder reads, if there is one."""
+    alternatives: Sequence[Integers] = ()
+    """The labels of other examples with this source, if the objective asked for them."""
 
     @property
     def size(self) -> int:
@@ -66,15 +69,29 @@ class Corpus:
         self._tokens = np.memmap(stem.with_suffix(".tokens"), _TOKEN, "r").view(np.ndarray)
         self._index = np.memmap(stem.with_suffix(".index"), _ENTRY, "r").view(np.ndarray)
         self._rows: Integers | None = None
+        self._by_group: tuple[Integers, NDArray[np.uint32]] | None = None
         self.mean_size = len(self._tokens) / len(self._index)
 
     def __len__(self) -> int:
         return len(self._index if self._rows is None else self._rows)
 
     def __getitem__(self, row: int) -> Example:
-        start, source, length, first, _ = self._index[row if self._rows is None else self._rows[row]].tolist()
-        both = self._tokens[start : start + source + length].astype(np.int64)
-        return Example(both[source:], first, both[:source])
+        entry = row if self._rows is None else int(self._rows[row])
+        example = self._read(entry)
+        if self._by_group is None:
+            return example
+        entries, groups = self._by_group
+        first = groups.searchsorted(group := self._index[entry]["group"])
+        near = slice(first, first + _MOST_ALTERNATIVES)
+        others = (self._read(other) for other in entries[near][groups[near] == group] if other != entry)
+        return example._replace(
+            alternatives=[one.labels for one in others if np.array_equal(one.source, example.source)]
+        )
+
+    def with_alternatives(self) -> Self:
+        found, entries = copy.copy(self), np.argsort(self._index["group"], kind="stable")
+        found._by_group = entries, self._index["group"][entries]
+        return found
 
     def scrambled(self) -> Self:
         """In an order that has nothing to do with the file's, so that its start is a fair sample."""
@@ -88,6 +105,11 @@ class Corpus:
         if not len(rows := np.flatnonzero(held)):
             return self, None
         return self._select(np.flatnonzero(~held)), self._select(rows[np.argsort(groups[rows], kind="stable")])
+
+    def _read(self, entry: int) -> Example:
+        start, source, length, first, _ = self._index[entry].tolist()
+        both = self._tokens[start : start + source + length].astype(np.int64)
+        return Example(both[source:], first, both[:source])
 
     def _select(self, rows: Integers) -> Self:
         selection = copy.copy(self)

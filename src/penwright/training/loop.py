@@ -11,7 +11,7 @@ from penwright.engine.backends import return_freed_memory
 from penwright.engine.frontier import batches
 from penwright.errors import TrainingError
 from penwright.training.corpus import Corpus, Shuffle
-from penwright.training.objective import Objective
+from penwright.training.objective import Objective, Stage
 from penwright.training.processes import Processes
 from penwright.training.run import Run
 from penwright.training.schedule import Schedule, State
@@ -40,12 +40,16 @@ class Loop:
     ) -> None:
         """`settings` has every choice made."""
         self._objective, (self._data, self._valid), self._settings = objective, corpora, settings
+        if objective.uses_alternatives:
+            self._data, self._valid = self._data.with_alternatives(), self._valid and self._valid.with_alternatives()
         self._run, self._processes, self._watcher = run, processes, watcher
         self._batch_size = settings.batch_size or 1
         self._shuffle = Shuffle(len(self._data), self._batch_size, settings.seed)
         self._weights, self._stepper = Weights(objective, settings), Stepper(objective, processes, settings)
         size = sum(weight.nbytes for weight in objective.parameters())
-        self._schedule = Schedule(settings, objective.stages, len(self._data), 3 + size / _WRITTEN_PER_SECOND)
+        self._concluding_seconds = 60 * (settings.minutes or 0) * objective.concluding_share
+        closing_seconds = 3 + size / _WRITTEN_PER_SECOND + self._concluding_seconds
+        self._schedule = Schedule(settings, objective.stages, len(self._data), closing_seconds)
         self.state = State()
 
     def resume(self) -> None:
@@ -74,7 +78,7 @@ class Loop:
                     cost = self._save(on_save)
                     began, next_save = began + cost, state.seconds + max(_SAVE_SECONDS, 20 * cost)
                 self._update(row, began)
-                self._conclude(row)
+                self._follow_up(row)
                 now, stopping = self._tick()
                 every = self._settings.save_every
                 is_save_due = state.step % every == 0 if every else now >= next_save
@@ -84,11 +88,14 @@ class Loop:
                 self._weights.adopt_kept()
             if not all(weight.detach().sum().isfinite() for weight in self._weights.live):
                 raise self._diverged("The weights are")
+            if is_over:
+                self._processes.from_first(self._conclude)
             self._processes.from_first(lambda: self._run.publish(self._objective.export))
         return is_over
 
     def _begin(self) -> None:
-        self.state.untrained = self._validate()
+        # The last stage's losses are the ones to compare with at the end, and the dearest to take.
+        self.state.untrained = self._validate(self._objective.stages[-1])
         rows = Shuffle(len(self._data), 1, self._settings.seed)
         examples = (self._data[rows.batch(place)[0]] for place in range(len(self._data)))
         sample = next(batches(examples, lambda example: example.size, _SAMPLE_TOKENS))
@@ -125,15 +132,15 @@ class Loop:
             state.loss_scale *= 2
         state.step_seconds += (self._tick()[0] - began - state.step_seconds) / min(state.stage_step, 10)
 
-    def _conclude(self, row: dict[str, Any]) -> None:
+    def _follow_up(self, row: dict[str, Any]) -> None:
         """Validate if it is time, log the step, and move on if its stage is over."""
-        state, schedule = self.state, self._schedule
+        state, schedule, stage = self.state, self._schedule, self._objective.stages[self.state.stage]
         is_over = schedule.is_stage_over(state)
-        losses = self._validate() if is_over or schedule.is_validation_due(state) else None
+        losses = self._validate(stage) if is_over or schedule.is_validation_due(state) else None
         if losses is not None:
             self._judge(losses)
             row |= {f"valid_{name}": value for name, value in losses.items()}
-            is_over = schedule.is_stage_over(state) or is_over or state.setbacks == self._settings.patience
+            is_over |= schedule.is_stage_over(state) or state.setbacks == (self._settings.patience or stage.patience)
         row["seconds"] = round(state.seconds, 2)
         if self._processes.is_first:
             if losses or is_over or state.step % self._settings.log_every == 0:
@@ -158,7 +165,7 @@ class Loop:
         else:
             state.setbacks += 1
 
-    def _validate(self) -> dict[str, float] | None:
+    def _validate(self, stage: Stage) -> dict[str, float] | None:
         """Means over the same rows each time. The first validation settles how many the budget can afford."""
         state, settings, size = self.state, self._settings, self._batch_size
         began, _ = self._tick()
@@ -176,13 +183,17 @@ class Loop:
                 state.valid_rows = min(first + size, rows)
                 batch = [self._valid[row] for row in range(first, state.valid_rows)]
                 labels += (weight := sum(len(example.labels) for example in batch))
-                stage = self._objective.stages[state.stage].name
-                for name, value in self._stepper.measure(stage, batch, first, scale=None).items():
+                for name, value in self._stepper.measure(stage.name, batch, first, scale=None).items():
                     sums[name] += weight * value
                 if not chosen and self._tick()[0] > began + deadline:
                     break
         state.valid_seconds = self._tick()[0] - began
         return {name: total / labels for name, total in sums.items()}
+
+    def _conclude(self) -> None:
+        deadline = time.monotonic() + (self._concluding_seconds or math.inf)
+        if remark := self._objective.eval().conclude(self._valid, lambda: time.monotonic() > deadline):
+            self._watcher.say(remark)
 
     def _save(self, on_save: Callable[[], None]) -> float:
         """Returns the seconds that it took."""

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from penwright.engine.frontier import batches
-from penwright.training.corpus import Example
+from penwright.training.corpus import Corpus, Example
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Stage:
     """Times the run's learning rate."""
     judged_by: str | None = "loss"
     """The part of the validation loss that picks the weights to keep. With None they are the last."""
+    patience: int | None = None
+    """It ends after this many validations without a new best, unless the run has a patience of its own."""
 
 
 class Loss(NamedTuple):
@@ -39,13 +42,29 @@ class Step:
     stage: str
     batch: Sequence[Example]
     """The examples of all processes, by which a mean is divided."""
-    own: Sequence[Example]
-    """This process's, longest first."""
+    shares: Sequence[Sequence[Example]]
+    """Those of each process, longest first. None is empty."""
+    rank: int
     pass_tokens: int
     random: np.random.Generator
     """Draws the same in every process. torch's generator differs between them."""
-    add_up: Callable[[float], float]
-    """Sums a number over the processes, all of which must call it."""
+    gather: Callable[[Any], list[Any]]
+    """Gives a value from each process, all of which must call it."""
+
+    @property
+    def own(self) -> Sequence[Example]:
+        return self.shares[self.rank]
+
+    def join(self, rows: Tensor) -> Tensor:
+        """The rows of all processes, in the order of `shares`. Gradients flow to this process's."""
+        if len(self.shares) == 1:
+            return rows
+        found = self.gather(rows.detach().cpu())
+        return torch.cat([rows if rank == self.rank else part.to(rows.device) for rank, part in enumerate(found)])
+
+    def share_of(self, loss: Tensor) -> Tensor:
+        """For a loss that every process takes of joined rows: their gradients add up, but their values would not."""
+        return loss - loss.detach() * (1 - 1 / len(self.shares))
 
     def passes(self, examples: Sequence[Example] | None = None) -> Iterator[list[Example]]:
         """Runs of examples of like length that fit one forward pass. By default they are `own`."""
@@ -58,6 +77,10 @@ class Objective(nn.Module):
     stages: Sequence[Stage] = (Stage("train"),)
     learning_rate: float
     """What suits it, unless the user knows better."""
+    uses_alternatives = False
+    """Whether its examples should come with the other references of their source."""
+    concluding_share = 0.0
+    """Of a budget in minutes, for `conclude`."""
 
     def begin(self, sample: Sequence[Example]) -> None:
         """Set up trainable weights from some training examples, before the first update. One process does it."""
@@ -65,6 +88,9 @@ class Objective(nn.Module):
     def losses(self, step: Step) -> Iterator[Loss]:
         """Each is differentiated, and its activations freed, before the next is asked for."""
         raise NotImplementedError
+
+    def conclude(self, valid: Corpus | None, is_late: Callable[[], bool]) -> str | None:
+        """Settle what needs the final weights, and say what came of it. One process does it."""
 
     def export(self, folder: Path) -> None:
         """Write what `penwright.load` opens. Nothing is trained afterwards."""

@@ -31,19 +31,23 @@ class Stepper:
         processes, settings, device = self._processes, self._settings, self._processes.device
         seeds = np.random.SeedSequence([settings.seed, number, scale is None]).spawn(processes.count + 1)
         torch.manual_seed(seeds[1 + processes.rank].generate_state(1, np.uint64)[0].item())
-        own = sorted(batch, key=lambda example: -example.size)[processes.rank :: processes.count]
-        random = np.random.default_rng(seeds[0])
-        step = Step(stage, batch, own, settings.pass_tokens or 1, random, lambda part: sum(processes.gather(part)))
+        # A batch with too few examples to go round is left to the first process.
+        count, gather = (processes.count, processes.gather) if len(batch) >= processes.count else (1, lambda one: [one])
+        longest_first = sorted(batch, key=lambda example: -example.size)
+        shares = [longest_first[rank::count] for rank in range(count)]
+        step = Step(
+            stage, batch, shares, processes.rank, settings.pass_tokens or 1, np.random.default_rng(seeds[0]), gather
+        )
         if self._objective.training != (scale is not None):
             self._objective.train(scale is not None)
-        shares: list[tuple[str, torch.Tensor]] = []
+        found: list[tuple[str, torch.Tensor]] = []
         is_mixed = settings.precision != "float32"
         dtype = getattr(torch, settings.precision) if is_mixed else None
         try:
             # One context for all passes, so that each weight is narrowed once.
             with torch.set_grad_enabled(scale is not None), torch.autocast(device.type, dtype, is_mixed):
-                for total, parts in self._objective.losses(step):
-                    shares += [(name, part.detach()) for name, part in ({"loss": total} | dict(parts)).items()]
+                for total, parts in self._objective.losses(step) if processes.rank < count else ():
+                    found += [(name, part.detach()) for name, part in ({"loss": total} | dict(parts)).items()]
                     if scale is not None:
                         with torch.autocast(device.type, enabled=False):
                             (total * scale).backward()
@@ -52,7 +56,7 @@ class Stepper:
                 f"{device} is out of memory. Lower --pass-tokens from {settings.pass_tokens}, or use --lora."
             ) from None
         sums: Counter[str] = Counter()
-        for gathered in processes.gather([(name, float(share)) for name, share in shares]):
+        for gathered in processes.gather([(name, float(share)) for name, share in found]):
             for name, value in gathered:
                 sums[name] += value  # type: ignore[assignment]
         return dict(sums)

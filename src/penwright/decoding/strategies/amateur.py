@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from penwright.decoding import scores
-from penwright.decoding.strategies.beam import Beam
+from penwright.decoding.strategies.beam import Beam, best_results
 from penwright.decoding.strategy import MAX_WIDTH, register
 from penwright.decoding.tree import Hypothesis, Tree
 from penwright.engine.frontier import Floats
@@ -54,4 +54,4 @@ class Amateur(Beam):
             expert[:, :shared] -= weak[:, :shared]
             expert[:, shared:] = -np.inf
 
-        return await self._search(tree, len(randoms), contrast)
+        return best_results(await self._search(tree, contrast), len(randoms))

@@ -3,6 +3,7 @@
 import dataclasses
 
 from penwright.decoding.strategies.beam import Beam
+from penwright.decoding.strategies.cont import Cont
 from penwright.decoding.strategies.contrastive import Calibrated
 from penwright.decoding.strategies.sampling import Sample
 from penwright.decoding.strategy import Situation, Strategy, register
@@ -35,6 +36,8 @@ class Auto(Strategy):
 def _choose(situation: Situation) -> Strategy:
     # Where a character takes several tokens, so does every common word, and blocking must allow for that.
     scale = 4 if situation.splits_characters else 1
+    if situation.alpha is not None:
+        return Cont(width=max(Cont().width, situation.samples), no_repeat_ngram=8 * scale)
     if situation.encoder_decoder:
         return Beam(width=max(4, situation.samples), no_repeat_ngram=8 * scale)
     if situation.samples > 1:

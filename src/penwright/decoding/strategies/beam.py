@@ -15,6 +15,8 @@ from penwright.errors import OptionError
 
 Rescorer: TypeAlias = Callable[[Sequence[Hypothesis], Floats], Awaitable[None]]
 """Changes the filtered [hypotheses, vocabulary] log-probabilities in place."""
+Steerer: TypeAlias = Callable[["Group"], Awaitable[None]]
+"""Sees a beam before each step. It may drop live hypotheses, and set how many the step leaves."""
 
 
 @register
@@ -44,11 +46,16 @@ class Beam(Strategy):
         return self.width
 
     async def search(self, tree: Tree, randoms: Sequence[np.random.Generator]) -> Sequence[Hypothesis]:
-        return await self._search(tree, len(randoms))
+        return best_results(await self._search(tree), len(randoms))
 
-    async def _search(self, tree: Tree, results: int, rescore: Rescorer | None = None) -> Sequence[Hypothesis]:
+    async def _search(
+        self, tree: Tree, rescore: Rescorer | None = None, steer: Steerer | None = None
+    ) -> list[Hypothesis]:
+        """Every finished hypothesis that was kept."""
         groups = self._groups(tree)
         while searching := [group for group in groups if group.live]:
+            if steer:
+                await steer(*searching)
             live = [hypothesis for group in searching for hypothesis in group.live]
             log_probs = scores.log_softmax(await tree.raw_logits(live))
             taken: list[int] = []
@@ -63,13 +70,10 @@ class Beam(Strategy):
                 tree.commit(*candidates)
             else:
                 raise tree.dead_end(live[0])
-        finished = _best([hypothesis for group in groups for hypothesis in group.finished], results)
-        if len(finished) < results:
-            raise OptionError(f"Only {len(finished)} different results are possible here, not samples={results}.")
-        return finished
+        return [hypothesis for group in groups for hypothesis in group.finished]
 
-    def _groups(self, tree: Tree) -> list["_Group"]:
-        return [_Group(self, tree, self.width, ended_count_as_live=False)]
+    def _groups(self, tree: Tree) -> list["Group"]:
+        return [Group(self, tree, self.width, ended_count_as_live=False)]
 
     def _avoid(self, log_probs: Floats, taken: list[int]) -> None:
         """Discourage the tokens that earlier groups took at this step. A single beam has none."""
@@ -94,8 +98,8 @@ class Diverse(Beam):
         if self.width % self.groups:
             raise OptionError(f"width={self.width} cannot be divided into groups={self.groups} of equal size")
 
-    def _groups(self, tree: Tree) -> list["_Group"]:
-        return [_Group(self, tree, self.width // self.groups, ended_count_as_live=True) for _ in range(self.groups)]
+    def _groups(self, tree: Tree) -> list["Group"]:
+        return [Group(self, tree, self.width // self.groups, ended_count_as_live=True) for _ in range(self.groups)]
 
     def _avoid(self, log_probs: Floats, taken: list[int]) -> None:
         if taken:
@@ -104,7 +108,7 @@ class Diverse(Beam):
 
 
 @dataclasses.dataclass
-class _Group:
+class Group:
     strategy: Beam
     tree: Tree
     size: int
@@ -115,6 +119,7 @@ class _Group:
         self.live = [self.tree.root]
         self.totals = [0.0]
         self.finished: list[Hypothesis] = []
+        self.breadth = self.size
 
     def advance(self, log_probs: Floats) -> list[int]:
         """Take one step, given [live, vocabulary] scores. Returns the tokens that the surviving beams took."""
@@ -122,7 +127,7 @@ class _Group:
         log_probs += np.array(self.totals, np.float32)[:, None]
         flat = log_probs.reshape(-1)
         # However many candidates end here, enough others are left to fill the beam.
-        best = scores.top(flat, (max(1, len(tree.rules.end_tokens)) + 1) * self.size)
+        best = scores.top(flat, (max(1, len(tree.rules.end_tokens)) + 1) * self.breadth)
         totals = flat[best].tolist()
         scale = (len(parents[0].tokens) + 1) ** self.strategy.length_penalty
         self.live, self.totals, taken = [], [], list[int]()
@@ -136,13 +141,19 @@ class _Group:
                 self.finished = _best([*self.finished, dataclasses.replace(child, score=total / scale)], self.size)
             if child.stop_reason in (None, "length"):
                 taken.append(token)
-            if len(taken) == self.size:
+            if len(taken) == self.breadth:
                 break
         if self.live and len(self.finished) == self.size:
             attainable = (totals if self.ended_count_as_live else self.totals)[0] / scale
             if self.strategy.early_stopping or attainable <= _score(self.finished[-1]):
                 self.live = []
         return taken
+
+
+def best_results(finished: list[Hypothesis], count: int) -> list[Hypothesis]:
+    if len(finished) < count:
+        raise OptionError(f"Only {len(finished)} different results are possible here, not samples={count}.")
+    return _best(finished, count)
 
 
 def _score(hypothesis: Hypothesis) -> float:

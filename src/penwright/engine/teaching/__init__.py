@@ -1,8 +1,9 @@
 """A model as training needs it: whole texts in, differentiable states out."""
 
+from penwright.engine.teaching.corruption import Corrupter
 from penwright.engine.teaching.grids import Grid
 from penwright.engine.teaching.head import sum_over_head
 from penwright.engine.teaching.pretrained import Pretrained
 from penwright.engine.teaching.teacher import Reading, Teacher
 
-__all__ = ["Grid", "Pretrained", "Reading", "Teacher", "sum_over_head"]
+__all__ = ["Corrupter", "Grid", "Pretrained", "Reading", "Teacher", "sum_over_head"]

@@ -39,6 +39,11 @@ class Grid:
         """[tokens]: each token's place in its text."""
         return self.tensor(np.concatenate([np.arange(length) for length in self.lengths]))
 
+    def sums(self, rows: Tensor) -> Tensor:
+        """[tokens, ...] -> [texts, ...]."""
+        owners = self.tensor(np.repeat(np.arange(len(self.lengths)), self.lengths))
+        return rows.new_zeros(len(self.lengths), *rows.shape[1:]).index_add(0, owners, rows)
+
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.device, non_blocking=True)
 

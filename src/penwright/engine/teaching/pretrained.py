@@ -22,9 +22,15 @@ class Pretrained:
     ) -> None:
         config = checkpoint.config()
         stated = {name: rate for name, rate in vars(config).items() if _is_dropout(name, rate) and dropout is not None}
-        config.update(dict.fromkeys(stated, dropout))
+        # Dropping whole layers can be turned down this way, but is never turned on.
+        config.update(
+            {
+                name: float(min(rate, dropout or 0) if "layerdrop" in name else dropout or 0)
+                for name, rate in stated.items()
+            }
+        )
         self.model, self.tokenizer = checkpoint.generator(torch.float32, config), checkpoint.tokenizer()
-        self._stated_dropout = stated
+        self._stated_dropout, self.projection = stated, checkpoint.projection(config)
         self.traits = Traits.of(self.model, self.tokenizer)
         self.fingerprint = _fingerprint(self.model)
         self._adapted = _with_lora(self.model, lora) if lora else None
@@ -36,6 +42,10 @@ class Pretrained:
         width: int = self.model.get_input_embeddings().weight.shape[1]
         is_slow = self._adapted is not None or hasattr(self.model.config, "relative_attention_num_buckets")
         return float(f"{(5e-4 if is_slow else 1e-4) * min(8, 768 / width):.1g}")
+
+    @property
+    def has_dropout(self) -> bool:
+        return any(rate for name, rate in vars(self.model.config).items() if _is_dropout(name, rate))
 
     @torch.no_grad()
     def final_norm(self) -> list[Tensor]:

@@ -35,6 +35,14 @@ class Reading:
     """Every trainable weight that `head` may use."""
     source_grid: Grid | None = None
     source_states: Tensor | None = None
+    owners: Integers | None = None
+    """[texts]: the source of each."""
+
+    @property
+    def firsts(self) -> Integers:
+        """The first text of each source, or without sources every text."""
+        owners = np.arange(len(self.grid.lengths)) if self.owners is None else self.owners
+        return np.flatnonzero(np.diff(owners, prepend=-1))
 
 
 class Teacher(nn.Module):
@@ -93,7 +101,9 @@ class Teacher(nn.Module):
         memory = PackedMemory(grid, causal=True, crossing=crossing)
         states = model.decode(tokens, grid.positions(), memory, source_states)
         weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        return Reading(grid, states, states, model.head, weights, source_grid, source_states)
+        return Reading(
+            grid, states, states, model.head, weights, source_grid, source_states, sources.owners if sources else None
+        )
 
     def _read_padded(self, grid: Grid, tokens: Tensor, sources: "_Sources | None") -> Reading:
         model, options = self._plain[0], {"use_cache": False, "output_hidden_states": True, "return_dict": True}
@@ -117,7 +127,7 @@ class Teacher(nn.Module):
         ]
         states = grid.unpad([output.decoder_hidden_states[-1] for output in outputs])
         logits = grid.unpad([output.logits for output in outputs])
-        return Reading(grid, states, logits, nn.Identity(), (), sources.grid, whole.unpad([encoded[0]]))
+        return Reading(grid, states, logits, nn.Identity(), (), sources.grid, whole.unpad([encoded[0]]), sources.owners)
 
     @torch.no_grad()
     def _probe(self) -> list[Any]:
