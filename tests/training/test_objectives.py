@@ -162,3 +162,18 @@ def test_the_final_norm_is_the_one_that_runs_last(family, name):
     loaded = pretrained(family)
     [norm] = [module for path, module in loaded.model.named_modules() if path.endswith(name)]
     assert list(map(id, loaded.final_norm())) == list(map(id, norm.parameters()))
+
+
+@pytest.mark.parametrize("family", ["llama", "t5"])
+def test_a_step_in_bfloat16_writes_from_the_weights_as_they_are_now(family):
+    loaded = pretrained(family)
+    objective, texts = pw.MLE().build(loaded), []
+    for _ in range(2):
+        with torch.autocast("cpu"):
+            [found] = objective.write([[5, 6, 7]], pw.Greedy(), max_new_tokens=20)
+        fresh = pw.load(loaded.model, loaded.tokenizer, precision="bfloat16")
+        assert found.tokens == fresh.generate([[5, 6, 7]], "greedy", max_new_tokens=20)[0].tokens
+        texts.append(found.tokens)
+        for weight in loaded.model.parameters():
+            weight.data.copy_(weight.roll(1, 0))
+    assert texts[0] != texts[1]

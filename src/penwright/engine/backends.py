@@ -88,7 +88,7 @@ class Engine:
 
     def _choose(self) -> None:
         dtype = torch.bfloat16 if self.precision == "bfloat16" else torch.float32
-        model = _converted(self.stock, self.device, dtype) if self._follow else self.stock
+        model = converted(self.stock, self.device, dtype) if self._follow else self.stock
         try:
             probe = Probe.take(model, self._start_token, model.get_input_embeddings().weight.shape[0])
         except Exception as error:
@@ -159,7 +159,7 @@ def _rounding(device: torch.device, precision: Precision) -> float:
     return _ROUNDING_STEPS * (2**-10 if uses_tf32 else 2**-21)
 
 
-def _converted(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
+def converted(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
     """A shadow of the model, which shares every tensor that is already as wanted."""
     replaced: dict[int, Any] = {}
     for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):

@@ -1,24 +1,17 @@
 """Maximum likelihood, and what the other objectives for a language model build on it."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from penwright.decoding.strategy import Strategy
 from penwright.decoding.text import Detokenizer
-from penwright.engine.backends import Engine
-from penwright.engine.rowwise import shadow
 from penwright.engine.teaching import Pretrained, Reading, Teacher, sum_over_head
 from penwright.engine.teaching.head import Terms
 from penwright.losses import mle_loss
-from penwright.model import Model
 from penwright.objectives.method import Method
-from penwright.records import Generation
+from penwright.objectives.writing import Writer
 from penwright.training.corpus import Example
 from penwright.training.objective import Loss, Objective, Step
 
@@ -37,6 +30,7 @@ class Likelihood(Objective):
         super().__init__()
         self.pretrained, self.teacher = pretrained, Teacher(pretrained.model)
         self.learning_rate, self._detokenizer = pretrained.learning_rate, Detokenizer(pretrained.tokenizer)
+        self.write = Writer(pretrained, "eager" if self.teacher.is_packed else "copying").write
 
     def losses(self, step: Step) -> Iterator[Loss]:
         for examples in step.passes():
@@ -66,21 +60,8 @@ class Likelihood(Objective):
         )
         return sum_over_head(reading, reading.grid.tensor(scored), self.pretrained.traits.vocabulary, terms)
 
-    def write(self, prompts: Sequence[Sequence[int]], strategy: Strategy, **options: Any) -> list[Generation]:
-        """Decode from the weights as they are now, without dropout or gradients."""
-        with torch.no_grad(), torch.autocast(self.teacher.model.device.type, enabled=False):
-            return self._writer.generate(prompts, strategy, **options)
-
     def decode(self, tokens: tuple[int, ...]) -> str:
         return self._detokenizer.decode(tokens).strip()
-
-    @functools.cached_property
-    def _writer(self) -> Model:
-        """Its engine shares the live weights, so it is probed once and never rebuilt."""
-        model, traits = self.teacher.model, self.pretrained.traits
-        backend = "eager" if self.teacher.is_packed else "copying"
-        engine = Engine(shadow(model), traits.start_token, device=model.device, backend=backend)  # type: ignore[arg-type]
-        return Model(model.name_or_path, engine, self.pretrained.tokenizer, traits, lambda _: self._writer)
 
 
 def count_labels(examples: Sequence[Example]) -> int:
