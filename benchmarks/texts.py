@@ -21,7 +21,7 @@ def prose(data: Path | None, model: str, length: int) -> list[int]:
     return AutoTokenizer.from_pretrained(model)(text[: 8 * length], verbose=False)["input_ids"][:length]
 
 
-def sentences(data: Path | None, count: int) -> list[str]:
+def sentences(data: Path | None, count: int, language: str = "en") -> list[str]:
     """Multi30k's test sentences or, with no data folder, lines of the licence."""
-    lines = (data / "multi30k/test2016.en" if data else LICENCE).read_text().splitlines()
+    lines = (data / f"multi30k/test2016.{language}" if data else LICENCE).read_text().splitlines()
     return [line.strip() for line in lines if len(line.split()) > 3][:count]
