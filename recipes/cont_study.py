@@ -14,7 +14,7 @@ import tables
 
 import penwright as pw
 from penwright.data import Row
-from penwright.data.corpora import by_source, read_pairs
+from penwright.data.corpora import read_sources
 from penwright.decoding.similarity import Frame
 from penwright.objectives.candidates import sampler
 from penwright.objectives.oracles import overlap
@@ -39,7 +39,7 @@ class Task(NamedTuple):
 
 
 def read(folder: Path, sources: str, targets: str, prefix: str = "") -> list[Row]:
-    rows = by_source(read_pairs(folder / sources, folder / targets))
+    rows = read_sources(folder / sources, target=folder / targets)
     return [dataclasses.replace(row, value=prefix + row.value) for row in rows]
 
 
@@ -87,12 +87,13 @@ class Study:
         return {f"`{objective}` | `{spec}`": [beams[0]["text"] for beams in rows] for spec, rows in found.items()}
 
     def score(self, systems: dict[str, list[str]]) -> None:
-        """Each against the first, by a paired bootstrap over the sources."""
+        """Each against the better of MLE's two, so that a gain in length alone does not count."""
         tables.header("Training", "Decoding", "BLEU", "Against MLE", "p", "chrF", "Words")
         measured = pw.measure(list(systems.values()), ["bleu", "chrf", "length"], references=self.references)
+        baseline = max(measured[:2], key=lambda own: own["bleu"].score.value)
         for name, own in zip(systems, measured, strict=True):
-            gain = own["bleu"].versus(measured[0]["bleu"])
-            against = ["", ""] if own is measured[0] else [tables.interval(gain, "+.1f"), f"{gain.p_value:.3f}"]
+            gain = own["bleu"].versus(baseline["bleu"])
+            against = ["", ""] if own is baseline else [tables.interval(gain, "+.1f"), f"{gain.p_value:.3f}"]
             rest = (f"{own[metric].score.value:.1f}" for metric in ("chrf", "length"))
             tables.row([name, tables.interval(own["bleu"].score, ".1f"), *against, *rest])
 
@@ -107,8 +108,8 @@ class Study:
         scores = [found["bleu"].score for found in pw.measure(systems, "bleu", references=self.references)]
         return chart([Series("cont", [Point(*point) for point in zip(ALPHAS, scores, strict=True)])], "alpha", "BLEU")
 
-    def examine(self, objective: str) -> Series:
-        """Print how well similarity ranks the warm model's samples. Returns how often it picks out the reference."""
+    def examine(self, objective: str) -> tuple[np.ndarray, Series]:
+        """How well similarity ranks the warm model's samples for each source, and how often it picks the reference."""
         model, rows = pw.load(self.out / objective), self.task.test[:: len(self.task.test) // PROBED][:PROBED]
         model.warm_up()
         content, correlations, picks = Frame(model.tokenizer, model.traits).content_of_text, [], []
@@ -127,9 +128,13 @@ class Study:
             [scores] = overlap([[*map(content, texts)]], [[*map(content, row.references)]])
             if len(set(scores)) > 1:
                 correlations.append(scipy.stats.spearmanr(of_texts, scores).statistic)
-        mean, (low, high) = np.mean(correlations), scipy.stats.ttest_1samp(correlations, 0).confidence_interval()
-        tables.row([f"`{objective}`", f"{mean:.2f} ({low:.2f} to {high:.2f})"])
-        return Series(objective, [Point(*point) for point in zip(BATCHES, 100 * np.mean(picks, axis=0), strict=True)])
+        shares = 100 * np.mean(picks, axis=0)
+        return np.array(correlations), Series(objective, [Point(*point) for point in zip(BATCHES, shares, strict=True)])
+
+
+def mean(values: np.ndarray) -> str:
+    low, high = scipy.stats.ttest_1samp(values, 0).confidence_interval()
+    return f"{values.mean():.2f} ({low:.2f} to {high:.2f})"
 
 
 if __name__ == "__main__":
@@ -151,7 +156,10 @@ if __name__ == "__main__":
         print("alpha:", pw.load(study.out / "cont").traits.habits.alpha)
         study.score(systems)
         (options.out / "alpha.svg").write_text(study.alpha_chart())
-        tables.header("Training", "Rank correlation of similarity with the oracle")
-        series = [study.examine(objective) for objective in study.task.objectives[1:]]
+        tables.header("Training", "Rank correlation of similarity with the oracle", "CoNT's lead")
+        examined = {objective: study.examine(objective) for objective in study.task.objectives[1:]}
+        for objective, (own, _) in examined.items():
+            tables.row([f"`{objective}`", mean(own), "" if objective == "cont" else mean(examined["cont"][0] - own)])
+        series = [line for _, line in examined.values()]
         labels = "references in the batch", "right reference picked (%)"
         (options.out / "batch.svg").write_text(chart(series, *labels, log_x=True))

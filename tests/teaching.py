@@ -1,25 +1,28 @@
 """Runs an objective on examples without the loop, and a stock model on one example at a time."""
 
-import types
-
 import numpy as np
 import torch
 from tiny_models import build_model, build_tokenizer
 
+from penwright.engine.checkpoint import Checkpoint
 from penwright.engine.teaching import Pretrained
 from penwright.training.objective import Step
 
 
 def pretrained(family, dropout=0.0, lora=None, **changes):
-    def generator(_, config):
-        rates = {name: rate for name, rate in vars(config).items() if "drop" in name}
-        return build_model(family, **rates | changes)
+    class Tiny(Checkpoint):
+        def config(self):
+            return build_model(family, **changes).config if self.name == family else super().config()
 
-    model = build_model(family, **changes)
-    checkpoint = types.SimpleNamespace(
-        config=lambda: model.config, generator=generator, tokenizer=build_tokenizer, projection=lambda _: None
-    )
-    return Pretrained(checkpoint, torch.device("cpu"), lora=lora, dropout=dropout)
+        def generator(self, _, config):
+            return build_model(
+                family, **{name: rate for name, rate in vars(config).items() if "drop" in name} | changes
+            )
+
+        def tokenizer(self):
+            return build_tokenizer() if self.name == family else super().tokenizer()
+
+    return Pretrained(Tiny(family), torch.device("cpu"), lora=lora, dropout=dropout)
 
 
 def run_step(objective, examples, *, stage=None, pass_tokens=10_000, seed=0):

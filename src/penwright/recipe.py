@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 import os
 import time
@@ -17,12 +16,14 @@ from penwright.engine.teaching import Pretrained
 from penwright.errors import OptionError, TrainingError
 from penwright.objectives import Method, parse_method
 from penwright.report.curves import loss_curves
+from penwright.specs import parse_spec
+from penwright.training.advice import describe, doubts
 from penwright.training.board import Board
 from penwright.training.corpus import Corpus
 from penwright.training.framing import Framer
 from penwright.training.loop import Loop
 from penwright.training.objective import Objective
-from penwright.training.preparation import open_corpora, prepare
+from penwright.training.preparation import fingerprints, open_corpora, prepare
 from penwright.training.processes import Processes
 from penwright.training.run import Run
 from penwright.training.settings import (
@@ -33,7 +34,7 @@ from penwright.training.settings import (
     READING,
     VALID,
     Settings,
-    with_config,
+    read_config,
 )
 from penwright.training.stepping import resolve_precision
 from penwright.training.watching import Silent, Trained, Watcher
@@ -42,8 +43,8 @@ _BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 _PASS_TOKENS = {"cpu": 2048, "cuda": 8192}
 _FEWEST_BATCHES = 16
 """In an epoch, unless the user sets the batch size."""
-_READING_SHARE = 0.2
-"""Of a budget in minutes. No model learns from text as quickly as it is tokenised."""
+_LATEST_START = 0.75
+"""Of a budget in minutes."""
 
 
 def train(
@@ -61,11 +62,14 @@ def train(
     file `config`. `minutes` count from `started`, by `time.monotonic`. Ctrl-C saves, then raises KeyboardInterrupt.
     """
     started = time.monotonic() if started is None else started
-    options = dict(options if config is None else with_config(config, options))
-    stated_objective, stated_out = options.pop("objective", None), options.pop("out", None)
-    if not (objective := objective or stated_objective) or not isinstance(out := out or stated_out, str | os.PathLike):
+    stated = {} if config is None else read_config(config, options)
+    stated_objective, stated_out = stated.pop("objective", None), stated.pop("out", None)
+    if not objective and isinstance(stated_objective, str):
+        objective, own = parse_spec(stated_objective)
+        stated |= own
+    if not objective or not isinstance(out := out or stated_out, str | os.PathLike):
         raise OptionError(f"Name an objective ({', '.join(Method.known)}), and a folder for the run with --out.")
-    method, settings = parse_method(objective, options)
+    method, settings = parse_method(objective, options, stated)
     processes, run = Processes(settings.device), Run(Path(out).expanduser())
     watcher = (watcher or Watcher()) if processes.is_first else Silent()
     with contextlib.ExitStack() as stack:
@@ -92,14 +96,10 @@ def _fit(
     processes.from_first(lambda: run.require_same(identity))
 
     framer = Framer(pretrained.tokenizer, pretrained.traits, settings)
-    deadline = (
-        time.monotonic() + 60 * _READING_SHARE * settings.minutes if settings.minutes and not record else math.inf
-    )
-    reading = functools.partial(prepare, limit=record.get("rows_read"), is_late=lambda: time.monotonic() > deadline)
-    parts = processes.from_first(lambda: reading(run.work / "corpus", framer, settings))
-    identity |= {kind: parts[kind].fingerprint if kind in parts else None for kind in ("data", "valid")}
-    processes.from_first(lambda: run.require_same(identity))
+    parts = processes.from_first(lambda: prepare(run, framer, settings, record))
     if "result" in record:
+        if not any(run.folder.glob("model*.safetensors")):
+            raise TrainingError(f"{run.folder} holds this run, but its weights are gone. Choose another --out.")
         watcher.say(f"{run.folder} is already trained")
         return dict(record["result"])
     for remark in (remark for part in parts.values() for remark in part.remarks):
@@ -112,14 +112,15 @@ def _fit(
     if record:
         decided |= {name: record["settings"][name] for name in ("batch_size", "learning_rate")}
     settings = _resolve(dataclasses.replace(settings, **decided), objective, data, processes)
+    spent = max(processes.gather(time.monotonic() - started))
+    if settings.minutes and not record and spent > _LATEST_START * 60 * settings.minutes:
+        raise TrainingError(f"Loading took {spent:.0f} s, which leaves no time to train. Raise --minutes.")
     described: dict[str, Any] = {"version": VERSION, "objective": method.spec, "settings": settings.stated()}
-    described |= {"processes": processes.count, "rows_read": parts["data"].items, "identity": identity}
-    processes.from_first(lambda: run.note(**described))
-    held = "none to validate on" if valid is None else f"{len(valid):,} to validate on"
-    watcher.say(
-        f"{method.spec} on {len(data):,} examples, with {held}: batches of {settings.batch_size}, "
-        f"rate {settings.learning_rate:g}, {settings.precision} on {settings.device}"
-    )
+    described |= {"processes": processes.count, "rows_read": {kind: part.items for kind, part in parts.items()}}
+    processes.from_first(lambda: run.note(**described, identity=identity | fingerprints(parts)))
+    watcher.say(describe(method.name, settings, parts["data"].tally, data, valid))
+    for doubt in doubts(settings, objective, parts["data"].tally, has_valid=valid is not None):
+        watcher.warn(doubt)
 
     def draw() -> None:
         run.write("loss.svg", loss_curves(run.rows()))
@@ -133,6 +134,11 @@ def _fit(
     if not is_over:
         watcher.say(f"stopped and saved at step {state.step}. Run the same command to go on")
         raise KeyboardInterrupt
+    if state.kept and state.untrained and state.kept["loss"] > state.untrained["loss"]:
+        watcher.warn(
+            f"Training raised the validation loss from {state.untrained['loss']:.3f} to {state.kept['loss']:.3f}. "
+            f"Try a --learning-rate below {settings.learning_rate:g}."
+        )
     result = {name: getattr(state, name) for name in ("step", "tokens", "seconds", "kept_step", "kept", "untrained")}
     result["steps"], result["valid"] = result.pop("step"), result.pop("kept")
     processes.from_first(draw)
@@ -149,7 +155,9 @@ def _choices(method: Method, settings: Settings) -> dict[str, Any]:
 def _resolve(settings: Settings, objective: Objective, data: Corpus, processes: Processes) -> Settings:
     device = processes.device
     fitting = min(_BATCH_TOKENS.get(device.type, 1024) * processes.count / data.mean_size, len(data) / _FEWEST_BATCHES)
-    batch_size = settings.batch_size or max(2 ** round(math.log2(fitting)), min(len(data), 2), processes.count)
+    batch_size = settings.batch_size or max(
+        2 ** round(math.log2(fitting)), min(len(data), objective.least_batch), processes.count
+    )
     steps = settings.steps or math.ceil((settings.epochs or DEFAULT_EPOCHS) * len(data) / batch_size)
     return dataclasses.replace(
         settings,

@@ -5,7 +5,7 @@ import pytest
 from runs import log_of, record_of, sentences, write_lines
 
 from penwright.objectives import parse_method
-from penwright.training.settings import with_config
+from penwright.training.settings import read_config
 
 CONFIGS = sorted((Path(__file__).parents[2] / "recipes/configs").glob("*.toml"))
 
@@ -35,12 +35,18 @@ def test_a_terminal_gets_a_live_bar(command, monkeypatch):
 
 
 def test_flags_override_a_config_as_people_save_it(command, tmp_path):
-    lines = ['\ufeffobjective = "simctg"', 'out = "run"', 'data = "data.txt"', "minutes = 9", "Batch-Size = 3"]
-    (tmp_path / "a.toml").write_bytes("\r\n".join([*lines, "margin = 0.2", "seed = 4", "truncate = true"]).encode())
-    assert command("--config", "a.toml", "--steps", 2, "--seed", 0, "--no-truncate").status == 0
+    lines = [
+        '\ufeffobjective = "simctg:margin=0.9"',
+        'out = "run"',
+        'data = "data.txt"',
+        "minutes = 9",
+        "Batch-Size = 3",
+    ]
+    (tmp_path / "a.toml").write_bytes("\r\n".join([*lines, "seed = 4", "truncate = true"]).encode())
+    assert command("--config", "a.toml", "--steps", 2, "--seed", 0, "--margin", 0.2, "--no-truncate").status == 0
     record = record_of(tmp_path / "run")
     chosen = [record["settings"][name] for name in ("steps", "minutes", "batch_size", "seed", "truncate")]
-    assert (record["objective"], chosen) == ("simctg:margin=0.2", [2, None, 3, 0, False])
+    assert (record["objective"], chosen) == ("simctg:margin=0.2,shrink=true", [2, None, 3, 0, False])
 
 
 @pytest.mark.parametrize(
@@ -48,6 +54,7 @@ def test_flags_override_a_config_as_people_save_it(command, tmp_path):
     [
         ("mle --data data.txt", "--out"),
         ("simcgt --out run --data data.txt", "Did you mean 'simctg'"),
+        ("simctg:margin=1 --out run --data data.txt --margin 0.3", "margin is given both"),
         ("mle --out run", "--data FILE"),
         ("mle --out run --data data.txt --margin 0.3", "Unknown mle option 'margin'"),
         ("mle --out run --data data.txt --step 3", "Did you mean 'steps'"),
@@ -70,5 +77,5 @@ def test_a_mistake_gets_one_message(command, tmp_path, arguments, message):
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
 def test_the_shipped_configs_hold_only_valid_options(path):
-    options = with_config(path, {"data": "any"})
-    assert parse_method(options.pop("objective", "mle"), options)[1].model
+    options = read_config(path, {}) | {"data": "any"}
+    assert parse_method(options.pop("objective", "mle"), {}, options)[1].model

@@ -18,6 +18,7 @@ from penwright.objectives.oracles import overlap
 PAIRS = [{"source": text, "target": text.replace(" ", "_")} for text in dict.fromkeys(sentences(40))]
 SOURCES = [pair["source"] for pair in PAIRS[:6]]
 SHORT = {"max_new_tokens": 12}
+pytestmark = pytest.mark.filterwarnings("ignore:Training raised")
 
 
 @pytest.fixture(scope="module", params=["t5", "bart"])
@@ -76,7 +77,7 @@ def test_every_prunes_a_doubled_beam_by_the_same_formula(model, naive):
     def ranked(beams, read):
         scores = np.array([total / len(path) for path, total in beams])
         cosines = np.array([naive(SOURCES[0], path[:read])[0] for path, _ in beams])
-        return [beams[index] for index in np.argsort(-0.95 * cosines - 0.05 * scores / np.abs(scores).sum())]
+        return [beams[index] for index in np.argsort(-0.95 * cosines - 0.05 * scores / np.abs(scores).mean() / 3)]
 
     live = [((), 0.0)]
     for length in range(1, 8):
@@ -183,9 +184,26 @@ def test_each_usual_layout_runs_from_training_to_scores(run_cli, tiny_folder, tm
     assert "refs=1-2" in run_cli("evaluate", "o.jsonl", "--metric", "chrf", "--json").rows[0]["chrf"]["signature"]
 
 
+def test_a_source_without_a_reference_keeps_its_place_and_its_id(run_cli, tiny_folder, tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,prompt,ref\nk,x,1\nl,y,\nm,z,3\n")
+    rows = run_cli("generate", "--model", tiny_folder("t5"), "--input", path, "--target-field", "ref", "--json").rows
+    assert [(row["id"], row.get("references", [])) for row in rows] == [("k", ["1"]), ("l", []), ("m", ["3"])]
+
+
+def test_validation_has_negatives_though_a_source_has_many_references(train):
+    valid = [{"source": source, "target": sentences(8, seed)} for seed, source in enumerate(SOURCES)]
+    assert train("naive-cl", family="t5", data=PAIRS, valid=valid).untrained["contrastive"] > 1
+
+
+def test_a_head_that_was_never_trained_is_not_saved(train):
+    assert pw.load(train("cont", family="t5", data=PAIRS, steps=1)).projection is None
+
+
 def test_mistakes_are_explained(train, tiny):
     with pytest.raises(pw.OptionError, match=r"no similarity head\. Train one"):
         tiny("t5").generate("a", "cont")
+    with pytest.raises(pw.OptionError, match="temperature does not apply"):
+        pw.CoNT(temperature=1)
     with pytest.raises(pw.OptionError, match="encoder-decoder models"):
         train("cont")
     with pytest.raises(pw.InputError, match=r"has 2 rows but .* has 1"):

@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import transformers
-from runs import log_of, sentences, write_lines
+from runs import At, CrashError, log_of, sentences, write_lines
 from tiny_models import END, PAD, build_model, build_tokenizer, stock_model
 
 import penwright as pw
@@ -69,6 +69,7 @@ def test_a_cut_reply_is_not_taught_to_end_and_a_cut_context_keeps_its_last_words
 def test_spaced_chinese_is_joined_and_ordinary_spacing_is_kept():
     assert framed(["你 好 ， ok 吗\t很 好"], separator="\t", replies_only=True) == [("你好，ok吗<end>", "很好<end>")]
     assert framed(["你好 朋友\t很好"], separator="\t", replies_only=True) == [("你好 朋友<end>", "很好<end>")]
+    assert framed([{"source": "Is 中 odd ?", "target": "不 是"}], separator="|") == [("Is 中 odd ?<end>", "不是<end>")]
 
 
 @pytest.mark.parametrize(
@@ -96,18 +97,66 @@ def test_a_blank_line_never_shifts_parallel_files(tmp_path):
     ("options", "message"),
     [
         ({"data": ["", " "]}, "no text to learn from"),
-        ({"data": ["a b"], "separator": "__eou__"}, "no line with two turns"),
+        ({"data": ["a b"], "separator": "__eou__"}, "no dialogue with a reply"),
         ({"data": ["a", {"text": 3}]}, "row 2: 3 is not text"),
         ({"data": [[5, 9999]]}, "row 1: it has a token outside"),
         ({"data": [{"messages": [{"from": "x"}]}]}, "'role' and 'content'"),
         ({"data": [{"body": "x"}]}, "body"),
         ({"data": ["a"], "family": "t5"}, "learns from pairs"),
+        ({"data": [{"prompt": "Q?", "answer": "A."}]}, "Name the target with --target-field"),
+        ({"data": [{"prompt": "Q?"}], "target_field": "answer"}, "there is no field 'answer'"),
+        ({"data": {"text": ["a", "b"]}}, "Give a file's name, or rows"),
+        ({"data": 5}, "Give a file's name, or rows"),
+        ({"data": [__file__, __file__]}, "Give one file"),
+        ({"minutes": 0.001}, "no time to train"),
         ({"max_length": 999}, "context window of 160"),
     ],
 )
-def test_bad_data_is_explained(train, options, message):
+def test_bad_data_is_explained(train, tmp_path, options, message):
     with pytest.raises(pw.PenwrightError, match=re.escape(message)):
         train(**options)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"data": ["a | b", "c"], "separator": "|"}, "1 of the 2 dialogues in the data have no reply"),
+        ({"patience": 2}, "nothing to validate on"),
+        ({"replies_only": True}, "no dialogues"),
+        ({"learning_rate": 3, "hold_out": 0.3}, "raised the validation loss"),
+    ],
+)
+def test_what_is_doubtful_is_said(train, options, message):
+    with pytest.warns(UserWarning, match=message):
+        train(**options)
+
+
+@pytest.mark.parametrize(
+    ("row", "field", "expected"),
+    [
+        ({"Question": "q", "Response": "r"}, "question", ["Pair"]),
+        ({"question": "q", "response": "r"}, "response", ["Document"]),
+        ({"source": "s", "target": None}, None, []),
+        ({"messages": chat("Hi"), "response": "r"}, None, ["Pair"]),
+        ({"text": "t", "source": "wikipedia", "year": 2020}, None, ["Document"]),
+        ({"id": 1, "prompt": "p"}, None, ["Document"]),
+    ],
+)
+def test_a_target_is_never_dropped_in_silence(row, field, expected):
+    assert [type(item).__name__ for item in read_corpus([row], field=field)] == expected
+
+
+def test_dialogue_files_as_people_name_them(tmp_path):
+    turns = [turn | {"role": turn["role"].title()} for turn in chat("Hi", "Yo")]
+    chats = write_lines(tmp_path / "chats.txt", [json.dumps({"messages": turns})])
+    tabbed = write_lines(tmp_path / "dialogues.tsv", ["Hi\tYo"])
+    expected = [("Hi<end>", "Yo<end>")]
+    assert framed(chats, replies_only=True) == framed(tabbed, separator="\t", replies_only=True) == expected
+
+
+def test_what_a_template_always_starts_with_is_not_learnt():
+    assert framed([chat("Bye", "Yo")], chat=True) == [("<start>user: ", "Bye<end><start>assistant: Yo<end>")]
 
 
 def test_held_out_rows_share_no_text_or_source_with_training(tmp_path):
@@ -132,14 +181,14 @@ def test_a_corpus_is_never_held_in_memory(tmp_path):
     assert peak < (tmp_path / "data.tokens").stat().st_size / 5
 
 
-def test_reading_stops_when_time_is_up_and_a_resumed_run_reads_the_same_rows(tmp_path):
-    def prepare(**options):
-        settings = Settings(data=sentences(3000))
-        return preparation.prepare(tmp_path / "corpus", framer(), settings, **options)["data"]
-
-    first = prepare(limit=None, is_late=lambda: True)
-    assert "only the first 1,000 rows" in first.remarks[0]
-    assert prepare(limit=first.items, is_late=lambda: False) == first
+def test_reading_stops_when_time_is_up_and_a_resumed_run_reads_the_same_rows(train, monkeypatch):
+    monkeypatch.setattr(preparation, "_READING_SHARE", 0)
+    options = {"data": sentences(300), "valid": sentences(300), "minutes": 60, "save_every": 1}
+    for step in (2, 3):
+        with pytest.warns(UserWarning, match="only the first 20 rows"), pytest.raises(CrashError):
+            train(watcher=(watcher := At(step)), **options)
+    assert "on 20 examples from documents, with 20 to validate on" in watcher.said[0]
+    assert watcher.said[1] == "resuming from step 1"
 
 
 def test_the_end_token_is_learnt_when_it_is_also_the_padding(train, tmp_path):

@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tiny_models import END, build_tokenizer
 
 import penwright as pw
+from penwright import recipe
 from penwright.training import loop
 from penwright.training.corpus import Shuffle
 
@@ -69,7 +70,8 @@ def test_the_best_weights_are_kept_and_patience_ends_a_run(train):
 
 def test_a_budget_in_minutes_sets_the_schedule_and_is_kept(train, monkeypatch):
     clock = types.SimpleNamespace(now=0.0)
-    monkeypatch.setattr(loop, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    for module in (loop, recipe):
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
     update = loop.Weights.update
 
     def slow_update(*arguments):
@@ -97,7 +99,7 @@ def test_decays(train, decay, third):
 def test_epochs_become_steps_and_the_resolved_settings_are_saved(train):
     result = train("simctg", epochs=2, batch_size=3, margin=0.25)
     record = record_of(result.folder)
-    assert (record["penwright_run"], record["objective"], result.steps) == (1, "simctg:margin=0.25", 6)
+    assert (record["penwright_run"], record["objective"], result.steps) == (1, "simctg:margin=0.25,shrink=true", 6)
     assert (record["settings"]["steps"], record["settings"]["max_length"]) == (6, 160)
     assert record["settings"]["learning_rate"] == max(row["rate"] for row in log_of(result.folder))
 

@@ -99,11 +99,13 @@ def test_the_sequence_level_punishes_repeats_in_the_live_models_greedy_text(fami
     for _ in range(2):
         parts, gradients = run_step(objective, examples, seed=2)
         written = []
-        for tokens, _, source, _ in examples:
-            text = tokens[: 1 if len(source) else min(4, len(tokens) - 1)].tolist()
+        for tokens, _, source, *_ in examples:
+            text = tokens[: 1 if len(source) else min(4, (len(tokens) + 1) // 2)].tolist()
             first = len(text)
             while len(text) < first + 40 and (len(text) == first or text[-1] != END):
-                text.append(stock_pass(loaded.model, Example(np.array([*text, 0]), 1, source))[1][-1].argmax().item())
+                logits = stock_pass(loaded.model, Example(np.array([*text, 0]), 1, source))[1][-1].detach()
+                logits[END] -= 0 if len(source) else torch.inf
+                text.append(logits.argmax().item())
             written.append(Example(np.array(text), first, source))
         expected = naive_sequence([(stock_pass(loaded.model, one)[1], one.labels.tolist()) for one in written], 1)
         expected.backward()

@@ -32,7 +32,10 @@ def assert_same_run(found, expected):
         ("simctg", {"precision": "bfloat16"}),
         ("mle", {"lora": 2}),
         ("unlikelihood:sequence_share=0.5,new_tokens=12,ngram=1", {}),
-        ("mle", {"family": "t5", "source": sentences(8), "target": sentences(8, 2), "valid": None}),
+        (
+            "mle",
+            {"family": "t5", "source": sentences(8), "target": sentences(8, 2), "valid": None, "validate_every": None},
+        ),
     ],
 )
 def test_a_run_that_crashes_after_each_checkpoint_ends_as_an_unbroken_one(train, objective, extra):
@@ -169,13 +172,10 @@ def test_a_different_run_is_left_as_it_is(train, tmp_path, is_finished, change, 
     with contextlib.suppress(CrashError):
         train(save_every=1, watcher=At(None if is_finished else 3))
 
-    def kept():
-        return {path: data for path, data in contents(tmp_path / "run").items() if "corpus" not in path.parts}
-
-    before = kept()
+    before = contents(tmp_path / "run")
     with pytest.raises(pw.TrainingError, match=f"holds a different run .*{named}"):
         train(**change)
-    assert kept() == before
+    assert contents(tmp_path / "run") == before
     assert_same_run(train().folder, train(out="whole").folder)
 
 

@@ -222,7 +222,7 @@ def test_the_overlap_oracle_compares_ids_exactly_and_counts_lengths_rightly():
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ("bleu", lambda text, wanted: sacrebleu.corpus_bleu([text], [[one] for one in wanted]).score / 100),
+        ("bleu", lambda text, wanted: sacrebleu.sentence_bleu(text, wanted).score / 100),
         ("chrf", lambda text, wanted: sacrebleu.sentence_chrf(text, wanted).score / 100),
         ("rouge-l", lambda text, wanted: pw.evaluate([text], "rouge-l", references=[wanted])["rouge-l"].value),
         (lambda text, wanted: len(text) - len(wanted[0]), lambda text, wanted: len(text) - len(wanted[0])),
@@ -240,7 +240,7 @@ def test_the_reference_comes_first_and_no_text_twice():
         return [np.array([len(text) for text in group], float) for group in candidates]
 
     [ranking] = rank([[(5,), (1, 2), (7, 7, 7), (5,), (7, 7, 7), ()]], [[(1, 2)]], by_length, 3)
-    assert (ranking.others, ranking.scores.tolist()) == ([(7, 7, 7), (5,)], [3, 3, 1])
+    assert (ranking.others, ranking.scores.tolist()) == ([(7, 7, 7), (5,)], [math.inf, 3, 1])
 
 
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "facebook/bart-base"])

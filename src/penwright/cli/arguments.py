@@ -59,16 +59,16 @@ class InputArguments:
             raise InputError(f"{self._name}, line {rows[error.index].line}: {error.reason}") from None
 
     def _rows(self, path: str) -> list["Row"]:
-        from penwright.data import corpora, read_rows
+        from penwright.data import read_rows
+        from penwright.data.corpora import read_sources
 
-        if self.target is not None:
-            if self.field or self.target_field:
-                raise OptionError("Give --target, or --field and --target-field, not both.")
-            return corpora.by_source(corpora.read_pairs(path, self.target, encoding=self.encoding))
-        if self.target_field:
-            pairs = corpora.read_corpus(path, field=self.field, target_field=self.target_field, encoding=self.encoding)
-            return corpora.by_source(pairs)
-        return list(read_rows(path, field=self.field, encoding=self.encoding))
+        if self.target is None and not self.target_field:
+            return list(read_rows(path, field=self.field, encoding=self.encoding))
+        if self.target is not None and (self.field or self.target_field):
+            raise OptionError("Give --target, or --field and --target-field, not both.")
+        return read_sources(
+            path, target=self.target, field=self.field, target_field=self.target_field, encoding=self.encoding
+        )
 
     @property
     def _name(self) -> str | None:

@@ -5,12 +5,12 @@ import os
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from penwright.data.lines import display_name
-from penwright.data.record import REFERENCE_FIELDS, Record
+from penwright.data.record import REFERENCE_FIELDS, Record, fold, quoted
 from penwright.data.rows import Row, read_records, require_field
-from penwright.data.turns import as_messages, split_turns
+from penwright.data.turns import as_messages, split_turns, unspaced
 from penwright.errors import InputError
 from penwright.records import Message
 
@@ -31,7 +31,6 @@ class Document:
 @dataclass(frozen=True)
 class Pair:
     place: str
-    line: int
     source: str | Sequence[Message]
     target: str
 
@@ -55,19 +54,12 @@ def read_corpus(
 ) -> Iterator[Item]:
     """The items of one file. A source with several references makes a pair with each, and blank texts are skipped."""
     names = [field] if field else _TEXT_FIELDS
-    for record in _records(rows, names, encoding):
+    for record in _records(rows, names, encoding, separator):
         if record.blank:
             continue
         require_field(record, field or target_field)
-        has_source = field is None and record.get(_SOURCE_FIELDS) is not None
-        targets = [target_field] if target_field else _TARGET_FIELDS
-        if target_field or (has_source and record.get(targets) is not None):
-            source = _source(record, [field] if field else (*_SOURCE_FIELDS, "messages", "text"), separator)
-            yield from (
-                Pair(record.place, record.line, source, text) for text in record.texts(record.value(targets)) if source
-            )
-        elif has_source and record.get(["text"]) is not None and record.get(["prompt"]) is not None:
-            raise record.error("it has a prompt and a text. Name one with --field, or add --target-field text.")
+        if targets := _target_names(record, field, target_field):
+            yield from _pairs(_matched(record, field, targets, separator))
         elif item := _item(record, names, separator):
             yield item
 
@@ -76,9 +68,88 @@ def read_pairs(
     sources: Rows, targets: Rows, *, separator: str | None = None, encoding: str = "utf-8"
 ) -> Iterator[Pair]:
     """The rows of two files, joined by position. A blank line keeps its place, and its pair is skipped."""
+    return (pair for match in _joined(sources, targets, separator, encoding) for pair in _pairs(match))
+
+
+def read_sources(
+    path: Rows,
+    *,
+    target: Rows | None = None,
+    field: str | None = None,
+    target_field: str | None = None,
+    encoding: str = "utf-8",
+) -> list[Row]:
+    """A row for each distinct source, with the references that a parallel file or a field has for it, if any."""
+    if target is not None:
+        matches = _joined(path, target, None, encoding)
+    else:
+        records = (
+            record for record in _records(path, [field] if field else _TEXT_FIELDS, encoding) if not record.blank
+        )
+        matches = (_matched(record, field, _target_names(record, field, target_field), None) for record in records)
+    groups: dict[str, list[_Match]] = {}
+    for match in matches:
+        if match.source:
+            groups.setdefault(repr(match.source), []).append(match)
+    return [
+        Row(
+            record.id_or(index),
+            source,
+            tuple(text for one in group for text in one.targets),
+            record.line,
+            record.fields,
+        )
+        for index, group in enumerate(groups.values())
+        for record, source, _ in group[:1]
+    ]
+
+
+def name_of(rows: Rows) -> str:
+    return display_name(os.fspath(rows)) if isinstance(rows, str | os.PathLike) else "the data"
+
+
+class _Match(NamedTuple):
+    record: Record
+    source: str | Sequence[Message]
+    targets: Sequence[str]
+
+
+def _pairs(match: _Match) -> Iterator[Pair]:
+    return (Pair(match.record.place, match.source, text) for text in match.targets if match.source)
+
+
+def _target_names(record: Record, field: str | None, target_field: str | None) -> Sequence[str]:
+    """Where a row's target is. Empty if the row is no pair."""
+    if target_field:
+        require_field(record, target_field)
+        if not record.has(target_field):
+            raise record.error(f"there is no field '{target_field}'. It has {quoted(record.fields)}.")
+        return [target_field]
+    present = [name for name in _TARGET_FIELDS if record.has(name)]
+    if field:
+        return [] if fold(field) in map(fold, (*_TEXT_FIELDS, *_TARGET_FIELDS)) else present
+    if record.get(_SOURCE_FIELDS) is None:
+        return present if record.get(["messages"]) is not None and record.get(present) else []
+    # Beside a text, `source` usually says where it was found.
+    if present or (record.get(["prompt"]) is None and record.get(["messages", "text"]) is not None):
+        return present
+    known = map(fold, (*_SOURCE_FIELDS, "id"))
+    if set(map(fold, record.fields)) - set(known):
+        raise record.error(
+            f"it has {quoted(record.fields)}. Name the target with --target-field, or a lone text with --field."
+        )
+    return []
+
+
+def _matched(record: Record, field: str | None, targets: Sequence[str], separator: str | None) -> _Match:
+    source = _source(record, [field] if field else (*_SOURCE_FIELDS, "messages", "text"), separator)
+    return _Match(record, source, _replies(record.texts(record.get(targets)), separator))
+
+
+def _joined(sources: Rows, targets: Rows, separator: str | None, encoding: str) -> Iterator[_Match]:
     source_names, target_names = (*_SOURCE_FIELDS, "text", "messages"), (*_TARGET_FIELDS, "text")
-    joined = itertools.zip_longest(_records(sources, source_names, encoding), _records(targets, target_names, encoding))
-    for count, (source, target) in enumerate(joined):
+    files = _records(sources, source_names, encoding, separator), _records(targets, target_names, encoding)
+    for count, (source, target) in enumerate(joined := itertools.zip_longest(*files)):
         if source is None or target is None:
             rest = enumerate((one or other for one, other in itertools.chain([(source, target)], joined)), count + 1)
             if longer := max((number for number, record in rest if not record.blank), default=0):
@@ -87,31 +158,18 @@ def read_pairs(
                     f"{ample} has {longer} rows but {short} has {count}. "
                     "Parallel files need one row per example, and a blank line counts as one."
                 )
-        elif given := _source(source, source_names, separator):
-            yield from (
-                Pair(source.place, source.line, given, text) for text in target.texts(target.value(target_names))
-            )
+        else:
+            replies = _replies(target.texts(target.value(target_names)), separator)
+            yield _Match(source, _source(source, source_names, separator), replies)
 
 
-def by_source(items: Iterable[Item]) -> list[Row]:
-    """A row for each distinct source of some pairs, with all of its targets as references."""
-    groups: dict[str, list[Pair]] = {}
-    for item in items:
-        assert isinstance(item, Pair)
-        groups.setdefault(repr(item.source), []).append(item)
-    return [
-        Row(index, pairs[0].source, tuple(pair.target for pair in pairs), pairs[0].line, {})
-        for index, pairs in enumerate(groups.values())
-    ]
+def _replies(texts: Sequence[str], separator: str | None) -> Sequence[str]:
+    return [unspaced(text) for text in texts] if separator else texts
 
 
-def name_of(rows: Rows) -> str:
-    return display_name(os.fspath(rows)) if isinstance(rows, str | os.PathLike) else "the data"
-
-
-def _records(rows: Rows, wanted: Sequence[str], encoding: str) -> Iterator[Record]:
+def _records(rows: Rows, wanted: Sequence[str], encoding: str, separator: str | None = None) -> Iterator[Record]:
     if isinstance(rows, str | os.PathLike):
-        return read_records(os.fspath(rows), wanted, encoding)
+        return read_records(os.fspath(rows), wanted, encoding, as_corpus=True, has_tables=separator != "\t")
     return (
         Record(f"row {number}", number, dict(row) if isinstance(row, Mapping) else row, blank=row == "")
         for number, row in enumerate(rows, 1)
@@ -145,7 +203,7 @@ def _messages(record: Record, names: Sequence[str], separator: str | None, *, aw
     if isinstance(value, list) and all(
         isinstance(turn, dict) and all(isinstance(turn.get(key), str) for key in ("role", "content")) for turn in value
     ):
-        return value
+        return [turn | {"role": turn["role"].strip().lower()} for turn in value]
     raise record.error(
         f"{reprlib.repr(value)} is not text, a list of turns, or chat messages whose 'role' and 'content' are text."
     )

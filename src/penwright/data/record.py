@@ -41,6 +41,10 @@ class Record:
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.place}: {cause}")
 
+    def has(self, name: str) -> bool:
+        """Even if it is null."""
+        return name in self.fields or fold(name) in map(fold, self.fields)
+
     def get(self, names: Sequence[str]) -> Any:
         """The value of the first of these fields that is present and not null."""
         for name in names:

@@ -53,8 +53,13 @@ def require_field(record: Record, field: str | None) -> None:
         raise record.error(f"there is no field '{field}', since only JSON objects and tables have fields.")
 
 
-def read_records(path: str | Path, wanted: Sequence[str], encoding: str) -> Iterator[Record]:
-    """Choose the format by suffix. A table's header is known by naming one of the `wanted` columns."""
+def read_records(
+    path: str | Path, wanted: Sequence[str], encoding: str, *, as_corpus: bool = False, has_tables: bool = True
+) -> Iterator[Record]:
+    """Choose the format by suffix. A table's header is known by naming one of the `wanted` columns.
+
+    `as_corpus` knows JSON Lines under any name. Without `has_tables`, a TSV file is lines of text.
+    """
     suffix = Path(Path(path).stem if is_gzipped(path) else path).suffix.lower()
     if suffix == ".parquet":
         return read_parquet(path)
@@ -69,12 +74,12 @@ def read_records(path: str | Path, wanted: Sequence[str], encoding: str) -> Iter
             break
     lines = chain(top, lines)
 
-    if first and suffix in (".csv", ".tsv"):
+    if first and (suffix == ".csv" or (suffix == ".tsv" and has_tables)):
         return read_table(path, lines, wanted, "," if suffix == ".csv" else "\t")
     if suffix in (".json", ".jsonl", ".ndjson"):
         is_document = first in ("[", "{") or (suffix == ".json" and first and not _OBJECT_LINE.match(first))
         return read_json_document(path, lines) if is_document else read_json_lines(path, lines)
     # Results are known under any name: scored as plain text, they would give plausible wrong numbers.
-    if (_OBJECT_LINE if str(path) == "-" else _RESULT_LINE).match(first):
+    if (_OBJECT_LINE if as_corpus or str(path) == "-" else _RESULT_LINE).match(first):
         return read_json_lines(path, lines)
     return (Record(line_place(path, n), n, line.removesuffix("\n"), blank=not line.strip()) for n, line in lines)

@@ -94,11 +94,14 @@ class Checkpoint:
 
         if not Habits.of(config).projection:
             return None
-        # save_pretrained carries the note in the configuration over to a new folder, but not the file.
-        if Path(self.name).is_dir() and not Path(self.name, PROJECTION_FILE).exists():
+        try:
+            return self._open(read)
+        except ModelError:
+            # save_pretrained and push_to_hub carry the note in the configuration along, but not the file.
+            if Path(self.name, PROJECTION_FILE).exists():
+                raise
             warnings.warn(f"{self.name} lacks its {PROJECTION_FILE}, so it decodes by likelihood alone.", stacklevel=1)
             return None
-        return self._open(read)
 
     def weights(self, kind: Any, config: Any, dtype: torch.dtype, *, unused: tuple[str, ...] = ()) -> Any:
         """`unused` are prefixes of weights that the checkpoint may lack."""

@@ -98,8 +98,7 @@ def sentence_scorer(spec: str | Metric) -> Callable[[Sequence[str], Sequence[Seq
 
     def score(outputs: Sequence[str], references: Sequence[Sequence[str]]) -> Floats:
         splitter = choose_splitter(list({text for texts in references for text in texts}))
-        statistics = metric.statistics(Corpus(outputs, references, [None] * len(outputs), splitter))
-        return metric.reduce(statistics) / metric.bounds[1]
+        return metric.each(Corpus(outputs, references, [None] * len(outputs), splitter)) / metric.bounds[1]
 
     return score
 

@@ -88,6 +88,10 @@ class SummedMetric(Metric):
             statistics, reduce, bounds=self.bounds, signature=signature, notes=self.footnote(corpus)
         )
 
+    def each(self, corpus: Corpus) -> Floats:
+        """The score of every example on its own."""
+        return self.reduce(self.statistics(corpus))
+
     def pairwise(self, corpus: Corpus) -> Floats:
         """[i, j] is the score of output i with output j as its only reference."""
         size = len(corpus)
@@ -97,7 +101,7 @@ class SummedMetric(Metric):
             [None] * size**2,
             corpus.splitter,
         )
-        return self.reduce(self.statistics(pairs)).reshape(size, size)
+        return self.each(pairs).reshape(size, size)
 
 
 def averaged(values: ArrayLike) -> Floats:

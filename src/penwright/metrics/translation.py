@@ -72,6 +72,9 @@ class Bleu(_Sacrebleu):
             extra = self.tokenize.removesuffix("-mecab")
             raise OptionError(f"tokenize={self.tokenize} needs MeCab. Run: pip install 'sacrebleu[{extra}]'") from error
 
+    def each(self, corpus: Corpus) -> Floats:
+        return _scores(self.scorer(sentence_level=True), self.statistics(corpus))
+
     def pairwise(self, corpus: Corpus) -> Floats:
         scorer = self.scorer(corpus, sentence_level=True)
         texts = [scorer._preprocess_segment(output).split() for output in corpus.outputs]

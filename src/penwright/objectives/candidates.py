@@ -36,7 +36,8 @@ def rank(pools: Groups, references: Groups, oracle: Oracle, limit: int) -> list[
     distinct = [list(dict.fromkeys([wanted[0], *pool])) for pool, wanted in zip(pools, references, strict=True)]
     rankings = []
     for texts, scores in zip(distinct, oracle(distinct, references), strict=True):
-        scores[0] = scores.max()
+        # A text that is as good as the reference ties with it, but none comes before it.
+        scores[0] = scores[0] if scores[0] == scores.max() else np.inf
         order = np.argsort(-scores, kind="stable")[:limit]
         rankings.append(Ranking([texts[index] for index in order[1:]], scores[order]))
     return rankings

@@ -1,6 +1,7 @@
 """CoNT (An et al. 2022): a source is drawn to its candidates in the order in which an oracle ranks them."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Literal
 
@@ -12,8 +13,10 @@ from torch import Tensor
 from penwright.decoding.similarity import Tokens
 from penwright.decoding.strategies import Beam, Cont
 from penwright.decoding.strategies.cont import USUAL_ALPHA
+from penwright.decoding.text import Detokenizer
 from penwright.engine.frontier import batches
 from penwright.engine.teaching import Pretrained, Reading
+from penwright.errors import OptionError
 from penwright.losses import count_pairs, info_nce_loss, n_pairs_loss
 from penwright.objectives.candidates import PENALTY, Ranking, rank, room_for_samples, sampler
 from penwright.objectives.oracles import OVERLAP, TextScorer, make_oracle
@@ -22,7 +25,7 @@ from penwright.training.corpus import Corpus, Example
 from penwright.training.objective import Objective, Step
 
 ALPHAS = (0.0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
-_TUNED_AT_ONCE = 8
+_TUNED_AT_ONCE, _FEWEST_TUNED = 8, 32
 
 
 class CoNT(PooledMethod):
@@ -46,6 +49,11 @@ class CoNT(PooledMethod):
     tuning_sources: Annotated[int, Field(ge=1)] = 256
     """How many validation sources decide the weight of similarity in decoding."""
 
+    def __post_init__(self) -> None:
+        unused = "margin" if self.loss == "infonce" else "temperature"
+        if getattr(self, unused) != self.__dataclass_fields__[unused].default:
+            raise OptionError(f"{unused} does not apply to loss={self.loss}")
+
     def build(self, pretrained: Pretrained) -> Objective:
         return _CoNT(pretrained, self)
 
@@ -56,7 +64,7 @@ class _CoNT(Pooled):
 
     def __init__(self, pretrained: Pretrained, options: CoNT) -> None:
         super().__init__(pretrained, options)
-        self._options, self._oracle = options, make_oracle(options.oracle, self.decode)
+        self._options, self._oracle = options, make_oracle(options.oracle, Detokenizer(pretrained.tokenizer).decode)
 
     def contrast(self, step: Step) -> Iterator[tuple[Tensor, Tensor]]:
         options, rankings = self._options, self._rank(step)
@@ -83,16 +91,16 @@ class _CoNT(Pooled):
     @torch.no_grad()
     def conclude(self, valid: Corpus | None, is_late: Callable[[], bool]) -> str:
         """Search once, and see which alpha would pick the beams that the oracle likes best."""
+        if not self.has_trained_head:
+            return "the budget ended within the warm-up, so the model has no similarity head"
         if valid is None:
             self.alpha = USUAL_ALPHA
             return f"with no validation data to tune on, alpha is {self.alpha}"
-        # A corpus for validation keeps the examples of a source together.
-        by_source = itertools.groupby((valid[row] for row in range(len(valid))), lambda one: one.source.tobytes())
-        examples = itertools.islice((next(group) for _, group in by_source), self._options.tuning_sources)
+        examples = itertools.islice(_distinct_sources(valid), self._options.tuning_sources)
         picked: list[list[float]] = []
         for some in batches(examples, lambda _: 1, _TUNED_AT_ONCE):
             picked += self._picked_scores(some)
-            if is_late():
+            if is_late() and len(picked) >= _FEWEST_TUNED:
                 break
         means = np.mean(picked, axis=0)
         self.alpha = ALPHAS[means.argmax()]
@@ -100,7 +108,7 @@ class _CoNT(Pooled):
         return f"on {len(picked)} validation sources alpha={self.alpha} is best: {gain}"
 
     def _rank(self, step: Step) -> list[Ranking]:
-        options, count = self._options, round(self._options.own * self._options.candidates)
+        options, count = self._options, math.ceil(round(self._options.own * self._options.candidates, 6))
         pools: list[list[Tokens]] = [[] for _ in step.own]
         if count:
             room = room_for_samples([one.labels for one in step.batch], self.pretrained.traits.window)
@@ -139,3 +147,11 @@ class _CoNT(Pooled):
 
     def _references(self, example: Example) -> list[Tokens]:
         return [self.frame.content(labels) for labels in (example.tokens[:-1], *example.alternatives)]
+
+
+def _distinct_sources(corpus: Corpus) -> Iterator[Example]:
+    seen = set()
+    for example in map(corpus.__getitem__, range(len(corpus))):
+        if (source := example.source.tobytes()) not in seen:
+            seen.add(source)
+            yield example

@@ -1,5 +1,6 @@
 """InfoNCE with the batch's other references as negatives, and two ways to make a second positive for it."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
@@ -9,7 +10,6 @@ from pydantic import Field
 from torch import Tensor
 
 from penwright.decoding.similarity import Tokens
-from penwright.engine.checkpoint import Checkpoint
 from penwright.engine.teaching import Corrupter, Pretrained
 from penwright.errors import OptionError
 from penwright.losses import info_nce_loss
@@ -85,11 +85,14 @@ class _Dropout(InBatch):
 class _SSMBA(InBatch):
     def __init__(self, pretrained: Pretrained, options: SSMBA) -> None:
         super().__init__(pretrained, options)
-        self._corrupter = Corrupter(Checkpoint(options.masked_lm), pretrained.model.device, options.corruption)
+        checkpoint = dataclasses.replace(pretrained.checkpoint, name=options.masked_lm, revision=None)
+        self._corrupter = Corrupter(checkpoint, pretrained.model.device, options.corruption)
 
     def more_positives(self, examples: Sequence[Example]) -> Sequence[Sequence[Tokens]]:
-        """Through text, since the two models' tokens differ."""
-        texts = self._corrupter.neighbours([self.decode(self.frame.content(one.labels)) for one in examples])
+        """Through text, since the two models' tokens differ. An unknown token is spelt out, so that it comes back."""
+        decode = self.pretrained.tokenizer.decode
+        texts = [decode(self.frame.content(one.labels), clean_up_tokenization_spaces=False) for one in examples]
+        texts = self._corrupter.neighbours(texts)
         return [[self.frame.content_of_text(text)[: self.pretrained.traits.window - 2]] for text in texts]
 
 

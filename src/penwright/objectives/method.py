@@ -25,18 +25,25 @@ class Method(Options):
         raise NotImplementedError
 
 
-def parse_method(given: str | Method, options: Mapping[str, Any]) -> tuple[Method, Settings]:
-    """Share `options` out between the objective that a spec such as `simctg:margin=0.3` names, and the loop."""
+def parse_method(
+    given: str | Method, options: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> tuple[Method, Settings]:
+    """Share options out between the objective that a spec such as `simctg:margin=0.3` names, and the loop.
+
+    A spec's own options and `options` both override `defaults`.
+    """
     if isinstance(given, Method):
         kind, own = type(given), {field.name: getattr(given, field.name) for field in dataclasses.fields(given)}
     else:
         name, own = parse_spec(str(given))
         if name not in Method.known:
             raise OptionError(unknown("objective", name, Method.known))
+        if twice := sorted(own.keys() & options.keys()):
+            raise OptionError(f"{twice[0]} is given both in {given!r} and on its own. Keep one.")
         kind = Method.known[name]
     ours, general = ([field.name for field in dataclasses.fields(owner)] for owner in (kind, Settings))
-    if strange := [name for name in options if name not in ours + general]:
+    merged = {**defaults, **own, **options}
+    if strange := [name for name in merged if name not in ours + general]:
         raise OptionError(unknown(f"{kind.name} option", strange[0], ours + general))
-    chosen = {name: value for name, value in options.items() if name in ours}
-    method = kind(**(own | chosen if isinstance(given, Method) else chosen | own))
-    return method, Settings(**{name: value for name, value in options.items() if name not in ours})
+    method = kind(**{name: value for name, value in merged.items() if name in ours})
+    return method, Settings(**{name: value for name, value in merged.items() if name not in ours})

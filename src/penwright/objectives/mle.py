@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from penwright.decoding.text import Detokenizer
 from penwright.engine.teaching import Pretrained, Reading, Teacher, sum_over_head
 from penwright.engine.teaching.head import Terms
 from penwright.losses import mle_loss
@@ -29,7 +28,7 @@ class Likelihood(Objective):
     def __init__(self, pretrained: Pretrained) -> None:
         super().__init__()
         self.pretrained, self.teacher = pretrained, Teacher(pretrained.model)
-        self.learning_rate, self._detokenizer = pretrained.learning_rate, Detokenizer(pretrained.tokenizer)
+        self.learning_rate = pretrained.learning_rate
         self.write = Writer(pretrained, "eager" if self.teacher.is_packed else "copying").write
 
     def losses(self, step: Step) -> Iterator[Loss]:
@@ -59,9 +58,6 @@ class Likelihood(Objective):
             [np.arange(end - len(one.labels), end) for one, end in zip(examples, ends, strict=True)]
         )
         return sum_over_head(reading, reading.grid.tensor(scored), self.pretrained.traits.vocabulary, terms)
-
-    def decode(self, tokens: tuple[int, ...]) -> str:
-        return self._detokenizer.decode(tokens).strip()
 
 
 def count_labels(examples: Sequence[Example]) -> int:

@@ -28,8 +28,8 @@ def make_oracle(given: str | TextScorer, decode: Callable[[Tokens], str]) -> Ora
     scorer = sentence_scorer(given) if isinstance(given, str) else lambda *columns: list(map(given, *columns))
 
     def oracle(candidates: Groups, references: Groups) -> list[Scores]:
-        texts = [decode(text) for group in candidates for text in group]
-        wanted = [[decode(text) for text in group] for group in references]
+        texts = [decode(text).strip() for group in candidates for text in group]
+        wanted = [[decode(text).strip() for text in group] for group in references]
         scores = np.array(scorer(texts, [wanted[owner] for owner in _owners(candidates)]), np.float64)
         if not np.isfinite(scores).all():
             raise OptionError(f"The oracle gave no finite score for {texts[np.isfinite(scores).argmin()]!r:.80}.")

@@ -35,6 +35,7 @@ class PooledMethod(Method):
 
 
 class Pooled(Likelihood):
+    least_batch = 8
     alpha: float | None = None
     """How much similarity should count in decoding, if it should."""
 
@@ -69,9 +70,15 @@ class Pooled(Likelihood):
 
     def export(self, folder: Path) -> None:
         config = self.pretrained.model.config
-        dataclasses.replace(Habits.of(config), projection=True, alpha=self.alpha).store(config)
+        if self.has_trained_head:
+            dataclasses.replace(Habits.of(config), projection=True, alpha=self.alpha).store(config)
+            safetensors.torch.save_file(self.projection.state_dict(), folder / PROJECTION_FILE)
         super().export(folder)
-        safetensors.torch.save_file(self.projection.state_dict(), folder / PROJECTION_FILE)
+
+    @property
+    def has_trained_head(self) -> bool:
+        """A run may stop within its warm-up. The bias starts at zero, so it tells, also after resuming."""
+        return bool(self.projection.bias.any())
 
     def read_with(self, examples: Sequence[Example], others: Sequence[Sequence[Tokens]]) -> Reading:
         """Each example's reference, followed by other contents for its source, which is encoded once."""

@@ -45,7 +45,7 @@ class _Unlikelihood(Likelihood):
 
     def losses(self, step: Step) -> Iterator[Loss]:
         if step.stage == "sequence" and self.training and step.random.random() < 0.5:
-            written = self._continue(step.own)
+            written = self._continue(step.own, has_pairs=any(example.is_pair for example in step.batch))
             count = sum(step.gather(count_labels(written)))
             return (self._sequence_level(self.read(some), some, count) for some in step.passes(written))
         return (self._token_level(self.read(some), some, count_labels(step.batch)) for some in step.passes())
@@ -75,16 +75,20 @@ class _Unlikelihood(Likelihood):
         total, _ = self.score(reading, examples, terms)
         return Loss(total / count, {"sequence": total / count})
 
-    def _continue(self, examples: Sequence[Example]) -> list[Example]:
-        """The examples with the model's greedy text as their labels. A document keeps its start as the prompt."""
+    def _continue(self, examples: Sequence[Example], *, has_pairs: bool) -> list[Example]:
+        """The examples with the model's greedy text as their labels.
+
+        A document keeps its start as the prompt, and may not end: what ends at once has no repeats to learn from.
+        """
         window, options = self.pretrained.traits.window, self._options
         new_tokens = min(options.new_tokens, window // 2)
         starts = []
-        for tokens, first, source, _ in examples:
-            kept = first if len(source) or first > 1 else min(options.prefix_tokens, len(tokens) - 1)
-            context = tokens[:kept][new_tokens - window :]
-            starts.append(Example(context, len(context), source))
-        results = self.write([start.prompt.tolist() for start in starts], Greedy(), max_new_tokens=new_tokens)
+        for example in examples:
+            more = 0 if example.is_pair else min(options.prefix_tokens - 1, len(example.labels) // 2)
+            context = example.tokens[: example.first + more][new_tokens - window :]
+            starts.append(Example(context, len(context), example.source))
+        lengths = {"min_new_tokens": 0 if has_pairs else new_tokens, "max_new_tokens": new_tokens}
+        results = self.write([start.prompt.tolist() for start in starts], Greedy(), **lengths)
         return [
             start._replace(tokens=np.concatenate([start.tokens, result.tokens]))
             for start, result in zip(starts, results, strict=True)

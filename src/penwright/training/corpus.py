@@ -12,8 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from penwright.engine.frontier import Integers, batches
+from penwright.training.files import explaining_failure
 
-_ENTRY = np.dtype([("start", "<i8"), ("source", "<i4"), ("tokens", "<i4"), ("first", "<i4"), ("group", "<u4")])
+_ENTRY = np.dtype(
+    [("start", "<i8"), ("source", "<i4"), ("tokens", "<i4"), ("first", "<i4"), ("is_reply", "?"), ("group", "<u4")]
+)
 _TOKEN = np.dtype("<i4")
 _FEWEST_TO_SPLIT = 100
 _MOST_HELD_OUT = 2000
@@ -29,10 +32,16 @@ class Example(NamedTuple):
     """What the encoder reads, if there is one."""
     alternatives: Sequence[Integers] = ()
     """The labels of other examples with this source, if the objective asked for them."""
+    is_reply: bool = False
+    """Whether the tokens before `first` are a causal model's prompt."""
 
     @property
     def size(self) -> int:
         return len(self.source) + len(self.tokens)
+
+    @property
+    def is_pair(self) -> bool:
+        return self.is_reply or len(self.source) > 0
 
     @property
     def labels(self) -> Integers:
@@ -47,20 +56,19 @@ class Example(NamedTuple):
 def write_corpus(examples: Iterable[Example], stem: Path) -> tuple[int, str]:
     """Returns how many there were, and a fingerprint of them."""
     digest, start, count = hashlib.sha256(), 0, 0
-    with stem.with_suffix(".tokens").open("wb") as tokens, stem.with_suffix(".index").open("wb") as index:
-        for batch in batches(examples, lambda example: example.size, 1 << 16):
-            entries = []
-            for example in batch:
-                # Copies of a text, and the references of one source, must not end up on both sides of a split.
-                is_pair = len(example.source) or example.first > 1
-                group = zlib.crc32((example.prompt if is_pair else example.tokens).tobytes())
-                entries.append((start, len(example.source), len(example.tokens), example.first, group))
-                start += example.size
-            parts = [part for example in batch for part in (example.source, example.tokens)]
-            for file, values in ((tokens, np.concatenate(parts).astype(_TOKEN)), (index, np.array(entries, _ENTRY))):
+    for batch in batches(examples, lambda example: example.size, 1 << 16):
+        entries = []
+        for one in batch:
+            # Copies of a text, and the references of one source, must not end up on both sides of a split.
+            group = zlib.crc32((one.prompt if one.is_pair else one.tokens).tobytes())
+            entries.append((start, len(one.source), len(one.tokens), one.first, one.is_reply, group))
+            start += one.size
+        tokens = np.concatenate([part for one in batch for part in (one.source, one.tokens)]).astype(_TOKEN)
+        for suffix, values in ((".tokens", tokens), (".index", np.array(entries, _ENTRY))):
+            with explaining_failure(stem), stem.with_suffix(suffix).open("ab" if count else "wb") as file:
                 file.write(values.data)
-                digest.update(values.data)
-            count += len(batch)
+            digest.update(values.data)
+        count += len(batch)
     return count, digest.hexdigest()[:16]
 
 
@@ -94,22 +102,24 @@ class Corpus:
         return found
 
     def scrambled(self) -> Self:
-        """In an order that has nothing to do with the file's, so that its start is a fair sample."""
-        return self._select(np.argsort(self._index["group"], kind="stable"))
+        """In an order that has nothing to do with the file's, so that any run of rows is a fair sample."""
+        return self._select(np.random.default_rng(0).permutation(len(self) if self._rows is None else self._rows))
 
-    def split(self, share: float) -> tuple[Self, Self | None]:
-        """Hold about this share out for validation, unless there are too few examples to spare any."""
+    def split(self, share: float | None) -> tuple[Self, Self | None]:
+        """Hold about this share out for validation. By default that is 5%, or none of a very small corpus."""
         groups = self._index["group"]
-        count = min(int(share * len(groups)), _MOST_HELD_OUT) if len(groups) >= _FEWEST_TO_SPLIT else 0
+        if share is None:
+            share = min(0.05, _MOST_HELD_OUT / len(groups)) if len(groups) >= _FEWEST_TO_SPLIT else 0
+        count = int(share * len(groups))
         held: NDArray[np.bool_] = groups < np.partition(groups, count)[count]
-        if not len(rows := np.flatnonzero(held)):
+        if not held.any():
             return self, None
-        return self._select(np.flatnonzero(~held)), self._select(rows[np.argsort(groups[rows], kind="stable")])
+        return self._select(np.flatnonzero(~held)), self._select(np.flatnonzero(held)).scrambled()
 
     def _read(self, entry: int) -> Example:
-        start, source, length, first, _ = self._index[entry].tolist()
+        start, source, length, first, is_reply, _ = self._index[entry].tolist()
         both = self._tokens[start : start + source + length].astype(np.int64)
-        return Example(both[source:], first, both[:source])
+        return Example(both[source:], first, both[:source], is_reply=is_reply)
 
     def _select(self, rows: Integers) -> Self:
         selection = copy.copy(self)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from penwright.data.corpora import Dialogue, Document, Item, Pair
+from penwright.data.turns import as_messages
 from penwright.engine.checkpoint import Habits, Traits
 from penwright.engine.frontier import batches
 from penwright.errors import InputError, ModelError, OptionError
@@ -27,7 +29,11 @@ class Tally:
     """What framing met in a file."""
 
     documents: int = 0
+    pairs: int = 0
+    dialogues: int = 0
     chats: int = 0
+    """How many of those went through a chat template."""
+    skipped: int = 0
     cut: int = 0
     tokens: int = 0
     unknown: int = 0
@@ -50,8 +56,11 @@ class Framer:
             tokenised = iter(self._tokenize(texts) if texts else ())
             for item in batch:
                 try:
+                    before = tally.tokens
                     for example in self._examples(item, tokenised, tally):
                         yield self._checked(example, tally)
+                    if isinstance(item, Dialogue):
+                        tally.dialogues, tally.skipped = tally.dialogues + 1, tally.skipped + (tally.tokens == before)
                 except InputError as error:
                     raise InputError(f"{item.place}: {error}") from None
 
@@ -70,6 +79,7 @@ class Framer:
     def _examples(self, item: Item, tokenised: Iterator[list[int]], tally: Tally) -> Iterator[Example]:
         is_causal = self._traits.start_token is None
         if isinstance(item, Pair):
+            tally.pairs += 1
             yield self._pair(item.source, item.target, tally)
         elif isinstance(item, Document):
             if not is_causal:
@@ -80,11 +90,11 @@ class Framer:
             tally.documents += 1
             tokens = next(tokenised) if isinstance(item.text, str) else list(item.text)
             tokens = self._ended(tokens, self._end) if self._settings.end_token else tokens
-            yield from self._windows(tokens, tally, keep=slice(self.max_length))
+            yield from self._windows(tokens, slice(self.max_length))
         elif is_causal and not self._settings.replies_only:
             if len(item.messages) > 1:
                 tokens = self._chat(item.messages, tally, reply=False)
-                yield from self._windows(tokens, tally, keep=slice(-self.max_length, None))
+                yield from self._windows(tokens, slice(-self.max_length, None), self._preamble)
         else:
             for index, message in enumerate(item.messages):
                 if index and message["role"] == "assistant":
@@ -92,12 +102,15 @@ class Framer:
                     context = item.messages[max(0, index - self.max_length) // 2 * 2 : index]
                     yield self._pair(context, message["content"], tally)
 
-    def _windows(self, tokens: list[int], tally: Tally, keep: slice) -> Iterator[Example]:
+    def _windows(self, tokens: list[int], keep: slice, preamble: Sequence[int] = ()) -> Iterator[Example]:
         """Each window starts with the last token of the one before, so every token is predicted once."""
         if self._settings.truncate:
             tokens = tokens[keep]
         for start in range(0, len(tokens) - 1, self.max_length - 1):
-            yield Example(_array(tokens[start : start + self.max_length]))
+            window = tokens[start : start + self.max_length]
+            known = 0 if start else len(_common_start(window, preamble))
+            if known < len(window):
+                yield Example(_array(window), max(1, known))
 
     def _pair(self, source: str | Sequence[Message], target: str, tally: Tally) -> Example:
         start, limit = self._traits.start_token, self.max_length
@@ -111,7 +124,7 @@ class Framer:
             reply = self._ended(reply, self._turn_end)
             kept = context[-max(limit - len(reply), limit // 2) :]
             tally.cut += len(context) + len(reply) > limit
-            return Example(_array((kept + reply)[:limit]), len(kept))
+            return Example(_array((kept + reply)[:limit]), len(kept), is_reply=True)
         [reply] = self._tokenize(None, text_target=[target.strip()])
         reply = [start, *self._ended(reply, self._end)]
         tally.cut += max(len(context), len(reply)) > limit
@@ -132,6 +145,12 @@ class Framer:
         if (unknown := self._unknown) is not None:
             tally.unknown += int(np.count_nonzero(both == unknown))
         return example
+
+    @functools.cached_property
+    def _preamble(self) -> list[int]:
+        """What a template puts before any first turn, such as a system prompt. There is nothing in it to learn."""
+        openings = [self._prompts.chat(as_messages([text], awaits_reply=True)) for text in ("Hello", "42")]
+        return _common_start(*openings)
 
     @functools.cached_property
     def _unknown(self) -> int | None:
@@ -165,6 +184,10 @@ class Framer:
     @staticmethod
     def _ended(tokens: list[int], end: int) -> list[int]:
         return tokens if tokens[-1:] == [end] else [*tokens, end]
+
+
+def _common_start(one: Sequence[int], other: Sequence[int]) -> list[int]:
+    return [token for token, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))]
 
 
 def _characters(item: Item) -> int:

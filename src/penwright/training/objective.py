@@ -77,6 +77,8 @@ class Objective(nn.Module):
     stages: Sequence[Stage] = (Stage("train"),)
     learning_rate: float
     """What suits it, unless the user knows better."""
+    least_batch = 2
+    """The default batch has at least this many examples, however long they are."""
     uses_alternatives = False
     """Whether its examples should come with the other references of their source."""
     concluding_share = 0.0

@@ -3,8 +3,10 @@
 import dataclasses
 import itertools
 import json
+import math
 import shutil
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +14,17 @@ from typing import Any
 from penwright.data.corpora import Item, name_of, read_corpus, read_pairs
 from penwright.errors import InputError
 from penwright.training.corpus import Corpus, write_corpus
-from penwright.training.files import explaining_failure, replace_text, sync
+from penwright.training.files import explaining_failure, sync
 from penwright.training.framing import Framer, Tally
+from penwright.training.run import Run
 from penwright.training.settings import DATA, READING, VALID, Settings
 
 _MOST_UNKNOWN = 0.2
+_READING_SHARE = 0.2
+"""Of a budget in minutes. No model learns from text as quickly as it is tokenised."""
+_FEWEST_READ = 20
+_REPLY = "A reply follows the --separator, or has the role 'assistant'."
+_SUMMARY = "summary.json"
 
 
 @dataclass(frozen=True)
@@ -30,25 +38,41 @@ class Prepared:
     remarks: list[str]
 
 
-def prepare(
-    folder: Path, framer: Framer, settings: Settings, *, limit: int | None, is_late: Callable[[], bool]
-) -> dict[str, Prepared]:
-    """Write `data`, and `valid` if there is any, unless the folder holds them for these very files.
+def prepare(run: Run, framer: Framer, settings: Settings, record: Mapping[str, Any]) -> dict[str, Prepared]:
+    """Write `data`, and `valid` if there is any, unless the run holds them for these very files.
 
-    Reading `data` stops after `limit` items, or once it `is_late`.
+    What the run holds is replaced only by the same data. `record` is its run.json, if it has begun.
     """
-    key, summary = _key(settings), folder / "summary.json"
-    if key is not None and summary.exists() and (stored := json.loads(summary.read_text()))["key"] == key:
-        return {name: Prepared(**part | {"tally": Tally(**part["tally"])}) for name, part in stored["parts"].items()}
-    with explaining_failure(folder):
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        parts = {"data": _prepare(folder, DATA, framer, settings, limit, is_late)}
-        if any(getattr(settings, name) is not None for name in VALID):
-            parts["valid"] = _prepare(folder, VALID, framer, settings, None, lambda: False)
-        sync(*folder.iterdir())
-    replace_text(summary, json.dumps({"key": key, "parts": {name: dataclasses.asdict(p) for name, p in parts.items()}}))
+    key, folder, draft = _key(settings), run.work / "corpus", run.drafts / "corpus"
+    if key is not None and (folder / _SUMMARY).exists():
+        stored = json.loads((folder / _SUMMARY).read_text())
+        if stored["key"] == key and record:
+            return {name: Prepared(**one | {"tally": Tally(**one["tally"])}) for name, one in stored["parts"].items()}
+    parts = {}
+    with explaining_failure(draft):
+        draft.mkdir()
+    try:
+        for names, share in ((DATA, _READING_SHARE), (VALID, _READING_SHARE / 4)):
+            if any(getattr(settings, name) is not None for name in names):
+                seconds = 60 * share * settings.minutes if settings.minutes and not record else math.inf
+                limit = record.get("rows_read", {}).get(names[0])
+                parts[names[0]] = _prepare(draft, names, framer, settings, limit, time.monotonic() + seconds)
+        run.require_same(fingerprints(parts))
+        summary = {"key": key, "parts": {name: dataclasses.asdict(part) for name, part in parts.items()}}
+        with explaining_failure(folder):
+            (draft / _SUMMARY).write_text(json.dumps(summary))
+            sync(*draft.iterdir())
+            if folder.exists():
+                folder.rename(run.drafts / "old corpus")
+            draft.rename(folder)
+    finally:
+        for leftover in (draft, run.drafts / "old corpus"):
+            shutil.rmtree(leftover, ignore_errors=True)
     return parts
+
+
+def fingerprints(parts: Mapping[str, Prepared]) -> dict[str, str | None]:
+    return {kind: parts[kind].fingerprint if kind in parts else None for kind in ("data", "valid")}
 
 
 def open_corpora(folder: Path, parts: dict[str, Prepared], settings: Settings) -> tuple[Corpus, Corpus | None]:
@@ -62,7 +86,7 @@ def _prepare(
     framer: Framer,
     settings: Settings,
     limit: int | None,
-    is_late: Callable[[], bool],
+    deadline: float,
 ) -> Prepared:
     whole, source, target = (getattr(settings, name) for name in names)
     if whole is None:
@@ -74,19 +98,20 @@ def _prepare(
     def in_time() -> Iterator[Item]:
         nonlocal stopped_at
         for count, item in enumerate(items):
-            if count == limit or (limit is None and count >= 1000 and is_late()):
+            if count == limit or (count >= _FEWEST_READ and time.monotonic() > deadline):
                 stopped_at = count
                 return
             yield item
 
     examples, fingerprint = write_corpus(framer.frame(in_time(), tally), folder / names[0])
     if not examples:
-        lacking = "no line with two turns. Check --separator" if settings.separator else "no text to learn from"
-        raise InputError(f"{label} has {lacking}.")
+        lacking = "no dialogue with a reply" if tally.dialogues else "no text to learn from"
+        raise InputError(f"{label} has {lacking}.{f' {_REPLY}' if tally.dialogues else ''}")
     unknown = f"The tokenizer does not know {tally.unknown / tally.tokens:.0%} of the tokens in {label}"
     if tally.unknown > _MOST_UNKNOWN * tally.tokens:
         raise InputError(f"{unknown}. Choose a model for that language.")
     remarks = {
+        f"{tally.skipped:,} of the {tally.dialogues:,} dialogues in {label} have no reply. {_REPLY}": tally.skipped,
         f"{unknown}.": tally.unknown > 0.01 * tally.tokens,
         f"{tally.cut:,} of the {examples:,} examples in {label} are cut to max_length={framer.max_length}.": tally.cut,
         f"Time allows for only the first {stopped_at or 0:,} rows of {label}. Shuffle it if sorted.": stopped_at,

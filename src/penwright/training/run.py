@@ -18,6 +18,11 @@ from penwright.training.files import explaining_failure, replace_text, replacing
 
 RUN_FORMAT = 1
 """The version of run.json, log.jsonl and the checkpoint."""
+_FINGERPRINTS = {
+    "model": "the model has other weights",
+    "data": "the data has other contents",
+    "valid": "the validation data has other contents",
+}
 _WORK = "penwright-work"
 
 
@@ -28,7 +33,7 @@ class Run:
         self.folder, self.work = folder, folder / _WORK
         self.log = folder / "log.jsonl"
         self._checkpoint = self.work / "checkpoint.safetensors"
-        self._drafts = self.work / "drafts"
+        self.drafts = self.work / "drafts"
 
     def record(self) -> dict[str, Any] | None:
         """What run.json says, or None if the folder is free."""
@@ -54,13 +59,13 @@ class Run:
     def require_same(self, identity: Mapping[str, Any]) -> None:
         stored = (self.record() or {}).get("identity", identity)
         if changes := [
-            f"{name} is {value!r}, was {stored.get(name)!r}"
+            _FINGERPRINTS[name] if name in _FINGERPRINTS else f"{name} is {value!r}, was {stored.get(name)!r}"
             for name, value in identity.items()
             if stored.get(name) != value
         ]:
             raise TrainingError(
                 f"{self.folder} holds a different run ({'; '.join(changes[:4])}), and penwright will not overwrite it. "
-                "Repeat its command to resume it, or choose another --out."
+                f"Repeat its command, which {RUN_FILE} describes, to resume it, or choose another --out."
             )
 
     @contextlib.contextmanager
@@ -78,8 +83,8 @@ class Run:
                 ) from None
         try:
             with explaining_failure(self.folder):
-                shutil.rmtree(self._drafts, ignore_errors=True)
-                self._drafts.mkdir()
+                shutil.rmtree(self.drafts, ignore_errors=True)
+                self.drafts.mkdir()
             yield
         finally:
             record = self.record()
@@ -92,7 +97,7 @@ class Run:
         self.write(RUN_FILE, json.dumps(record, indent=2) + "\n")
 
     def write(self, name: str, text: str) -> None:
-        replace_text(self.folder / name, text, self._drafts)
+        replace_text(self.folder / name, text, self.drafts)
 
     def append(self, row: Mapping[str, Any]) -> None:
         with explaining_failure(self.log), self.log.open("a") as file:
@@ -103,7 +108,7 @@ class Run:
             yield from map(json.loads, file)
 
     def save(self, tensors: dict[str, Tensor], state: Mapping[str, Any]) -> None:
-        with replacing(self._checkpoint, self._drafts) as draft:
+        with replacing(self._checkpoint, self.drafts) as draft:
             sync(self.log)
             header = {"penwright_run": RUN_FORMAT, "log_bytes": self.log.stat().st_size, "state": state}
             safetensors.torch.save_file(tensors, draft, {"penwright": json.dumps(header)})
@@ -127,7 +132,7 @@ class Run:
 
     def publish(self, export: Callable[[Path], None]) -> None:
         """Put a model in the folder. config.json is missing meanwhile, so half of a model never opens."""
-        draft = self._drafts / "model"
+        draft = self.drafts / "model"
         try:
             # A tokenizer reports a failed write as a bare Exception.
             with explaining_failure(self.folder, Exception):

@@ -33,7 +33,22 @@ def _separator(value: Any) -> Any:
     return "\t" if value in ("tab", "\\t") else value
 
 
-_Rows = Annotated[Any, BeforeValidator(_path)]
+def _rows(value: Any) -> Any:
+    """Much else can be iterated over, but would teach a model the names of files or of columns."""
+    if value is None or isinstance(value, str | os.PathLike):
+        return _path(value)
+    if isinstance(value, Mapping | bytes) or hasattr(type(value), "columns") or not _is_iterable(value):
+        raise ValueError("Give a file's name, or rows: texts or dictionaries")
+    if isinstance(value, list | tuple) and value and all(isinstance(row, str) and os.path.isfile(row) for row in value):  # noqa: PTH113 - a text may be too long for a name
+        raise ValueError("Give one file. Join several into one first")
+    return value
+
+
+def _is_iterable(value: Any) -> bool:
+    return hasattr(value, "__iter__") or hasattr(value, "__getitem__")
+
+
+_Rows = Annotated[Any, BeforeValidator(_rows)]
 
 
 class Settings(Options):
@@ -82,8 +97,8 @@ class Settings(Options):
     """Teach the model that a document ends where its row does."""
     replies_only: bool = False
     """Learn only the assistant's turns of a dialogue."""
-    hold_out: Annotated[float, Field(ge=0, le=0.5)] = 0.05
-    """The share of examples held out when there is no validation data."""
+    hold_out: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    """The share of examples held out when there is no validation data. By default 0.05, and at most 2,000."""
 
     steps: _Positive | None = None
     """A budget in updates."""
@@ -126,7 +141,7 @@ class Settings(Options):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """Of the products: float32, bfloat16 or float16. auto is bfloat16 where the hardware has it."""
     pass_tokens: _Positive | None = None
-    """Tokens in one forward pass. An update accumulates its passes' gradients, so this sets only memory and speed."""
+    """Tokens in one forward pass. An update accumulates its passes' gradients, so this trades memory for speed."""
 
     def __post_init__(self) -> None:
         if len(given := [name for name in BUDGETS if getattr(self, name) is not None]) > 1:
@@ -139,6 +154,8 @@ class Settings(Options):
             raise OptionError("give the text to train on: --data FILE, or --source FILE --target FILE")
         if self.data is None and self.valid is None and (self.field or self.target_field):
             raise OptionError("field and target_field apply only to data and valid")
+        if self.hold_out and any(getattr(self, name) is not None for name in VALID):
+            raise OptionError("hold_out applies only when there is no validation data")
         if sum(isinstance(rows := getattr(self, name), str) and rows == "-" for name in DATA + VALID) > 1:
             raise OptionError("only one of the files can be standard input")
 
@@ -148,8 +165,8 @@ class Settings(Options):
         return values | {name: "(rows)" for name in DATA + VALID if not isinstance(values[name], str | None)}
 
 
-def with_config(path: str | os.PathLike[str], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The file's options, overridden by the `given` ones. A budget or a data file replaces any other of its kind."""
+def read_config(path: str | os.PathLike[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The file's options, less those that `given` ones replace: a budget or a data file replaces any of its kind."""
     try:
         table = tomllib.loads("".join(line for _, line in read_lines(os.fspath(path), "utf-8")))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -160,8 +177,10 @@ def with_config(path: str | os.PathLike[str], given: Mapping[str, Any]) -> dict[
             raise InputError(f"{os.fspath(path)} has a table [{key}]. Put all options at the top level.")
         if (name := key.lower().replace("-", "_")) in options:
             raise InputError(f"{os.fspath(path)} sets {name} twice.")
+        if name in DATA + VALID and not isinstance(value, str):
+            raise InputError(f"{os.fspath(path)} must give {name} as the name of one file.")
         options[name] = value
     kinds: list[tuple[list[str], Sequence[str]]] = [([name], BUDGETS) for name in BUDGETS]
     kinds += [pair for whole, *parts in (DATA, VALID) for pair in (([whole], parts), (parts, [whole]))]
     replaced = {name for names, others in kinds if given.keys() & names for name in others}
-    return {name: value for name, value in options.items() if name not in replaced} | dict(given)
+    return {name: value for name, value in options.items() if name not in replaced and name not in given}

@@ -53,7 +53,8 @@ class Stepper:
                             (total * scale).backward()
         except torch.OutOfMemoryError:
             raise TrainingError(
-                f"{device} is out of memory. Lower --pass-tokens from {settings.pass_tokens}, or use --lora."
+                f"{device} is out of memory. Lower --pass-tokens from {settings.pass_tokens}. If that does not help, "
+                "start a new run with a lower --batch-size or --max-length, or with --lora."
             ) from None
         sums: Counter[str] = Counter()
         for gathered in processes.gather([(name, float(share)) for name, share in found]):

@@ -41,7 +41,9 @@ class Cont(Beam):
     def combined(self, cosines: Floats, likelihoods: Sequence[float]) -> Floats:
         """`likelihoods` are the beams' scores in plain beam search."""
         scores, alpha = np.array(likelihoods), self.alpha or 0
-        terms = np.exp(scores) if self.form == "paper" else scores / (np.abs(scores).sum() or 1)
+        # Among twice the width, each likelihood would otherwise count half as much as alpha was tuned for.
+        total = np.abs(scores).sum() * min(1, self.width / len(scores))
+        terms = np.exp(scores) if self.form == "paper" else scores / (total or 1)
         return alpha * cosines + (1 - alpha) * terms  # type: ignore[no-any-return]
 
     async def search(self, tree: Tree, randoms: Sequence[np.random.Generator]) -> Sequence[Hypothesis]:

@@ -20,7 +20,7 @@ class Pretrained:
     def __init__(
         self, checkpoint: Checkpoint, device: torch.device, *, lora: int | None, dropout: float | None
     ) -> None:
-        config = checkpoint.config()
+        self.checkpoint, config = checkpoint, checkpoint.config()
         stated = {name: rate for name, rate in vars(config).items() if _is_dropout(name, rate) and dropout is not None}
         # Dropping whole layers can be turned down this way, but is never turned on.
         config.update(
@@ -56,7 +56,11 @@ class Pretrained:
         with contextlib.ExitStack() as hooks:
             for norm in norms:
                 hooks.enter_context(norm.register_forward_hook(lambda module, *_: ran.append(module)))
-            self.model(input_ids=token, **{"decoder_input_ids": token} if self.model.config.is_encoder_decoder else {})
+            self.model(
+                input_ids=token,
+                attention_mask=torch.ones_like(token),
+                **{"decoder_input_ids": token} if self.model.config.is_encoder_decoder else {},
+            )
         return [weight for norm in ran[-1:] for weight in norm.parameters()]
 
     def export(self, folder: Path) -> None:
