@@ -58,7 +58,7 @@ def theirs(stock, work, prompts):
 
 def race(work, stock, tokenizer, prompts, options):
     load = functools.partial(pw.load, stock, tokenizer, precision=options.precision)
-    decoders = {"ours": functools.partial(ours, load())}
+    decoders = {"ours": functools.partial(ours, load(backend="graphed"))}
     if work.peer_options is not None:
         decoders["theirs"] = functools.partial(theirs, stock)
     written = {}

@@ -45,7 +45,7 @@ class Worker:
         assert self._process.stdout
         print(json.dumps(request), file=self._process.stdin, flush=True)
         if not (answer := self._process.stdout.readline()):
-            raise SystemExit(f"{self._process.args!r} failed.")
+            raise SystemExit(f"{self._process.args!r:.200} failed.")
         return json.loads(answer)
 
     def __enter__(self) -> Self:

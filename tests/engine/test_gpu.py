@@ -33,6 +33,11 @@ SPECS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _graphs_where_they_fit(monkeypatch):
+    monkeypatch.setattr("penwright.engine.backends.BY_NAME_ONLY", ())
+
+
 def load(stock, device="cuda", **options):
     return pw.load(stock, build_tokenizer(), device=device, **options)
 

@@ -24,6 +24,8 @@ from penwright.errors import ModelError, OptionError
 Backend: TypeAlias = Literal["compiled", "graphed", "eager", "copying"]
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
 
+BY_NAME_ONLY: tuple[Backend, ...] = ("graphed",)
+"""Recording CUDA graphs is not verified on a GPU, so nobody gets it without asking."""
 _TOLERANCE: dict[Precision, float] = {"float32": 2e-3, "bfloat16": 0.3, "int8": 0.3}
 _ROUNDING_STEPS = 3
 """How many steps of a low precision a whole pass may end from the plain one."""
@@ -148,7 +150,7 @@ def _choices(device: torch.device, precision: Precision, backend: Backend | Lite
         raise OptionError(f"precision='int8' runs on the CPU only, not on {device}. Use float32 or bfloat16 there.")
     if backend != "auto" and backend not in possible:
         raise OptionError(f"backend={backend!r} cannot run {precision} on {device}. Use {' or '.join(possible)}.")
-    return possible if backend == "auto" else [backend]
+    return [name for name in possible if name not in BY_NAME_ONLY] if backend == "auto" else [backend]
 
 
 def _rounding(device: torch.device, precision: Precision) -> float:
