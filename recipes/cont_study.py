@@ -20,7 +20,7 @@ from penwright.objectives.candidates import sampler
 from penwright.objectives.oracles import overlap
 from penwright.report import Point, Series, chart
 
-OBJECTIVES = ("mle", "naive-cl", "dropout-cl", "ssmba", "claps", "cont")
+BASELINES = ("naive-cl", "dropout-cl", "ssmba", "claps")
 WIDTH, LENGTH = 8, 48
 BEAM = f"beam:width={WIDTH}"
 ALPHAS = (0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 1)
@@ -33,7 +33,7 @@ class Task(NamedTuple):
     data: list[Row]
     tuning: list[Row]
     test: list[Row]
-    objectives: tuple[str, ...]
+    baselines: tuple[str, ...]
     warm_up_steps: int
     steps: int
 
@@ -48,13 +48,13 @@ def commongen(data: Path) -> Task:
     folder = data / "commongen"
     dev = read(folder, "dev.src", "dev.tgt")
     test = [row for index, row in enumerate(dev) if index % 3]
-    return Task(read(folder, "train.src", "train.tgt.gz"), dev[::3], test, OBJECTIVES, 300, 500)
+    return Task(read(folder, "train.src", "train.tgt.gz"), dev[::3], test, BASELINES, 300, 500)
 
 
 def multi30k(data: Path) -> Task:
     names = (("train.en.gz", "train.de.gz"), ("valid.en", "valid.de"), ("test2016.en", "test2016.de"))
     train, tuning, test = (read(data / "multi30k", *pair, "translate English to German: ") for pair in names)
-    return Task(train, tuning, test[::2], ("mle", "cont"), 60, 200)
+    return Task(train, tuning, test[::2], (), 60, 200)
 
 
 class Study:
@@ -142,24 +142,22 @@ if __name__ == "__main__":
     parser.add_argument("task", choices=["commongen", "multi30k"])
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument(
-        "--only", nargs="*", choices=OBJECTIVES, help="train these and write their texts; score nothing"
-    )
+    parser.add_argument("--baselines", nargs="*", choices=BASELINES, help="by default all, on CommonGen")
     options = parser.parse_args()
     study = Study({"commongen": commongen, "multi30k": multi30k}[options.task](options.data), options.out)
+    contrastive = (*(study.task.baselines if options.baselines is None else options.baselines), "cont")
     systems = {}
-    for objective in ("warm-up", *(study.task.objectives if options.only is None else options.only)):
+    for objective in ("warm-up", "mle", *contrastive):
         run = study.run(objective)
         print(f"{objective}: {run.steps} steps in {run.seconds / 60:.1f} minutes, validation {run.valid}", flush=True)
         systems |= {} if objective == "warm-up" else study.systems(objective)
-    if options.only is None:
-        print("alpha:", pw.load(study.out / "cont").traits.habits.alpha)
-        study.score(systems)
-        (options.out / "alpha.svg").write_text(study.alpha_chart())
-        tables.header("Training", "Rank correlation of similarity with the oracle", "CoNT's lead")
-        examined = {objective: study.examine(objective) for objective in study.task.objectives[1:]}
-        for objective, (own, _) in examined.items():
-            tables.row([f"`{objective}`", mean(own), "" if objective == "cont" else mean(examined["cont"][0] - own)])
-        series = [line for _, line in examined.values()]
-        labels = "references in the batch", "right reference picked (%)"
-        (options.out / "batch.svg").write_text(chart(series, *labels, log_x=True))
+    print("alpha:", pw.load(study.out / "cont").traits.habits.alpha)
+    study.score(systems)
+    (options.out / "alpha.svg").write_text(study.alpha_chart())
+    tables.header("Training", "Rank correlation of similarity with the oracle", "CoNT's lead")
+    examined = {objective: study.examine(objective) for objective in contrastive}
+    for objective, (own, _) in examined.items():
+        tables.row([f"`{objective}`", mean(own), "" if objective == "cont" else mean(examined["cont"][0] - own)])
+    series = [line for _, line in examined.values()]
+    labels = "references in the batch", "right reference picked (%)"
+    (options.out / "batch.svg").write_text(chart(series, *labels, log_x=True))
