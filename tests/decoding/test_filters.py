@@ -56,6 +56,11 @@ def test_sparing_words_bans_only_between_words_until_the_repeat_is_long(text, ba
     assert "".join(letter for letter, score in zip("abc\n", scores, strict=True) if np.isinf(score)) == banned
 
 
+def test_a_run_of_chinese_characters_is_not_one_word():
+    history = History((0,), (0,), lambda tokens: "".join("哈a"[token] for token in tokens))
+    assert not any(map(history.continues_word, range(2)))
+
+
 @quick
 @given(prompts, texts)
 def test_repetition_penalty_equals_transformers(prompt, generated):

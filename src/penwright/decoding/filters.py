@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+import regex
 
 from penwright.engine.frontier import Floats, Integers
 
 DRY_BREAKERS = frozenset('\n:"*')
 _LONGEST_DRY_MATCH = 50
 _WORD_ALLOWANCE = 4
+_JOINED = regex.compile(r"(?:(?!\p{Han})[\p{L}\p{N}]){2}")
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,10 @@ class History:
         return np.array(self.prompt + self.generated, np.int64)
 
     def continues_word(self, token: int) -> bool:
-        """Whether `token` would join a letter or a digit to another."""
+        """Whether `token` would join a letter or a digit to another. A Chinese character is a word of its own."""
         last = (self.generated or self.prompt)[-1:]
         before = self.decode(last)
-        return before[-1:].isalnum() and self.decode((*last, token))[len(before) :][:1].isalnum()
+        return bool(_JOINED.fullmatch(before[-1:] + self.decode((*last, token))[len(before) :][:1]))
 
 
 Filter: TypeAlias = Callable[[Floats, History], Floats | None]
