@@ -53,7 +53,12 @@ def assert_alike(found, expected):
     for row, wanted in zip(log_of(found), log_of(expected), strict=True):
         assert row.pop("stage") == wanted.pop("stage")
         assert row == pytest.approx(wanted, rel=2e-3)
-    torch.testing.assert_close(weights_of(found), weights_of(expected), atol=2e-4, rtol=0)
+    # A key's bias cancels in the softmax, so its gradient is only rounding, which AdamW scales up to whole steps.
+    ours, theirs = (
+        {name: weight for name, weight in weights_of(run).items() if not name.endswith("k_proj.bias")}
+        for run in (found, expected)
+    )
+    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=0)
 
 
 def test_accelerate_launch_gives_what_one_process_gives(run_cli, arguments, tmp_path):
