@@ -26,6 +26,11 @@ if TYPE_CHECKING:
     from penwright.decoding.strategy import register as register
     from penwright.decoding.tree import Hypothesis as Hypothesis
     from penwright.decoding.tree import Tree as Tree
+    from penwright.diffusion.samplers import DDIM as DDIM
+    from penwright.diffusion.samplers import DDPM as DDPM
+    from penwright.diffusion.samplers import Denoise as Denoise
+    from penwright.diffusion.samplers import Unmask as Unmask
+    from penwright.diffusion_model import DiffusionModel as DiffusionModel
     from penwright.errors import InputError as InputError
     from penwright.errors import ModelError as ModelError
     from penwright.errors import OptionError as OptionError
@@ -49,8 +54,10 @@ if TYPE_CHECKING:
     from penwright.metrics import parse_metric as parse_metric
     from penwright.model import Model as Model
     from penwright.objectives import CLAPS as CLAPS
+    from penwright.objectives import D3PM as D3PM
     from penwright.objectives import MLE as MLE
     from penwright.objectives import SSMBA as SSMBA
+    from penwright.objectives import AnalogBits as AnalogBits
     from penwright.objectives import CoNT as CoNT
     from penwright.objectives import DropoutCL as DropoutCL
     from penwright.objectives import NaiveCL as NaiveCL
@@ -70,13 +77,15 @@ _EXPORTS = {
     "decoding.strategies": "MBR Amateur Auto Beam Calibrated Cont Contrastive Diverse Greedy Sample",
     "decoding.strategy": "Strategy parse_strategy register",
     "decoding.tree": "Hypothesis Tree",
+    "diffusion.samplers": "DDIM DDPM Denoise Unmask",
+    "diffusion_model": "DiffusionModel",
     "errors": "InputError ModelError OptionError PenwrightError TrainingError",
     "inspection": "inspect",
     "loading": "load",
     "losses": "info_nce_loss mle_loss n_pairs_loss sequence_unlikelihood_loss simctg_loss unlikelihood_loss",
     "metrics": "Difference Metric SummedMetric UndefinedScoreError evaluate measure paired_test parse_metric",
     "model": "Model",
-    "objectives": "CLAPS CoNT DropoutCL MLE NaiveCL SSMBA SimCTG Unlikelihood",
+    "objectives": "AnalogBits CLAPS CoNT D3PM DropoutCL MLE NaiveCL SSMBA SimCTG Unlikelihood",
     "recipe": "train",
     "records": "Generation Score",
     "training.watching": "Trained Watcher",

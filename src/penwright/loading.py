@@ -9,9 +9,11 @@ from transformers import PreTrainedModel
 
 from penwright.decoding.similarity import Projection
 from penwright.defaults import DEFAULT_MODEL
+from penwright.diffusion.system import Diffusion
+from penwright.diffusion_model import DiffusionModel
 from penwright.engine.backends import Backend, Engine, Precision, return_freed_memory
-from penwright.engine.checkpoint import Checkpoint, Traits, resolve_device
-from penwright.errors import OptionError
+from penwright.engine.checkpoint import NOT_A_GENERATOR, Checkpoint, Traits, resolve_device
+from penwright.errors import ModelError, OptionError
 from penwright.model import Model
 from penwright.specs import unknown
 
@@ -26,7 +28,7 @@ def load(
     revision: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
-) -> Model:
+) -> Model | DiffusionModel:
     """Open a model by its Hub name or folder, or wrap a transformers model and tokenizer, which stay as they are.
 
     `device="auto"` is a GPU if there is one; for a model that you hold, it is where that model is. `precision` is
@@ -47,6 +49,10 @@ def load(
         label = os.path.expanduser(name)  # noqa: PTH111 - a Hub name must not be normalised as a path
         place = resolve_device(device)
         checkpoint = Checkpoint(label, revision, trust_remote_code, allow_pickle)
+        if checkpoint.is_diffusion():
+            if tokenizer is not None or precision != "float32" or backend not in ("auto", "eager"):
+                raise OptionError(f"{label} is a diffusion run, which runs eagerly in float32 with its own tokenizer.")
+            return DiffusionModel(label, Diffusion.open(checkpoint, place))
         model = checkpoint.generator(torch.bfloat16 if precision == "bfloat16" else torch.float32).to(place)
         tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
     else:
@@ -61,5 +67,11 @@ def load(
     engine = Engine(model, traits.start_token, device=place, precision=precision, backend=backend, follow=held)
     del model
     return_freed_memory()
-    opener = functools.partial(load, device=str(place), precision=precision)
+    opener = functools.partial(load_generator, device=str(place), precision=precision)
     return Model(label, engine, tokenizer, traits, opener, projection)
+
+
+def load_generator(name: str | os.PathLike[str] | PreTrainedModel, **options: Any) -> Model:
+    if isinstance(model := load(name, **options), DiffusionModel):
+        raise ModelError(f"{model.name} {NOT_A_GENERATOR}")
+    return model

@@ -9,7 +9,7 @@ from penwright.decoding import calibration
 from penwright.decoding.jobs import Job, Stream, run_jobs
 from penwright.decoding.similarity import NO_HEAD, Frame, Projection, embed
 from penwright.decoding.strategies import Greedy
-from penwright.decoding.strategy import Situation, Strategy, parse_strategy
+from penwright.decoding.strategy import AnyStrategy, Situation, Strategy, parse_strategy
 from penwright.decoding.text import Detokenizer
 from penwright.decoding.tree import Rules
 from penwright.engine.backends import Engine
@@ -20,6 +20,7 @@ from penwright.options import DEFAULT_NEW_TOKENS, DEFAULT_REPLY_TOKENS, Generate
 from penwright.prompts import PromptEncoder, as_prompts
 from penwright.records import Generation, Prompt
 
+_FOR_DIFFUSION = ("length", "infill", "image", "trace")
 _WORTH_COMPILING = 600
 """Work of this many steps ends sooner if it waits for the kernels than if it goes on without them."""
 _ROWS_PER_STEP = 4
@@ -56,7 +57,10 @@ class Model:
         return f"Model({self.name!r}, backend={self.engine.backend!r}, precision={self.engine.precision!r})"
 
     def generate(
-        self, prompts: Prompt | Iterable[Prompt], strategy: str | Strategy = "auto", **options: Unpack[GenerateKeywords]
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        strategy: str | AnyStrategy = "auto",
+        **options: Unpack[GenerateKeywords],
     ) -> list[Generation]:
         """Continue each prompt. The results are in input order, `samples` for each prompt.
 
@@ -65,7 +69,10 @@ class Model:
         return list(self.generate_lazily(prompts, strategy, **options))
 
     def generate_lazily(
-        self, prompts: Prompt | Iterable[Prompt], strategy: str | Strategy = "auto", **options: Unpack[GenerateKeywords]
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        strategy: str | AnyStrategy = "auto",
+        **options: Unpack[GenerateKeywords],
     ) -> Iterator[Generation]:
         """Like `generate`, but hands each result over as soon as its turn comes. Every prompt is checked at once."""
         settings = self._options(options)
@@ -76,7 +83,9 @@ class Model:
         # The copying back end takes prompts one at a time, so a batch would only hold more caches.
         return run_jobs(run, jobs, settings.batch_size or (1 if self.engine.backend == "copying" else None))
 
-    def stream(self, prompt: Prompt, strategy: str | Strategy = "auto", **options: Unpack[GenerateKeywords]) -> Stream:
+    def stream(
+        self, prompt: Prompt, strategy: str | AnyStrategy = "auto", **options: Unpack[GenerateKeywords]
+    ) -> Stream:
         """Yield one prompt's continuation in pieces of text, which join to what `generate` gives."""
         settings = self._options(options)
         jobs = self._plan(as_prompts(prompt), parse_strategy(strategy), settings)
@@ -101,6 +110,9 @@ class Model:
     def warm_up(self) -> None:
         """Do any one-time compilation now, so that every later call runs at full speed."""
         self.engine.warm_up()
+
+    def takes(self, strategy: AnyStrategy) -> bool:
+        return isinstance(strategy, Strategy)
 
     def calibration(self) -> tuple[Floats, Floats]:
         """The mean and the deviation of each dimension of the final hidden state, which `calibrated` divides out."""
@@ -140,9 +152,8 @@ class Model:
         return [token % self.traits.vocabulary for token in self.prompts.text(text)]
 
     def _plan(self, prompts: Sequence[Prompt], strategy: Strategy, options: GenerateOptions) -> list[Job]:
-        seeds = options.seed if isinstance(options.seed, tuple) else [options.seed] * len(prompts)
-        if len(seeds) != len(prompts):
-            raise OptionError(f"seed has {len(seeds)} values for {len(prompts)} prompts. Give one, or one for each.")
+        options.refuse(_FOR_DIFFUSION, f"{self.name}, which is not a diffusion run")
+        seeds = options.for_each("seed", len(prompts))
         if outside := [token for token in options.end_tokens or () if token >= self.traits.vocabulary]:
             raise OptionError(f"end_tokens has {outside[0]}, outside the vocabulary of {self.traits.vocabulary}.")
         chat = self.is_tuned_for_chat if options.chat is None else options.chat

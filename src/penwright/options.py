@@ -1,6 +1,6 @@
 """The options of `generate` and `stream` that do not belong to a strategy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, TypedDict
 
 from pydantic import BeforeValidator, Field
@@ -25,10 +25,18 @@ class GenerateKeywords(TypedDict, total=False):
     batch_size: int | None
     chat: bool | None
     logprobs: bool
+    length: int | Sequence[int | None] | None
+    infill: str | Sequence[str] | None
+    image: Any
+    trace: bool
 
 
 def _several(value: Any) -> Any:
     return (value,) if isinstance(value, str | int) else value
+
+
+def _tuple_of_list(value: Any) -> Any:
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else value
 
 
 _Natural = Annotated[int, Field(ge=0)]
@@ -56,6 +64,31 @@ class GenerateOptions(Options):
     For a model that penwright trained to reply, the default is True."""
     logprobs: bool = False
 
+    length: _Positive | tuple[_Positive | None, ...] | None = None
+    """For a diffusion run, as are those below: the exact number of words in `text`. One, or one for each prompt."""
+    infill: Annotated[tuple[str, ...] | None, BeforeValidator(_several)] = None
+    """In place of prompts: texts with gaps, as in `left ___ right`."""
+    image: Annotated[Any, BeforeValidator(_tuple_of_list)] = None
+    """A file or a PIL image to caption. One, or one for each prompt."""
+    trace: bool = False
+    """Keep up to 32 drafts of each text."""
+
     def __post_init__(self) -> None:
         if self.max_new_tokens is not None and self.min_new_tokens > self.max_new_tokens:
             raise OptionError(f"min_new_tokens={self.min_new_tokens} is more than max_new_tokens={self.max_new_tokens}")
+
+    def for_each(self, name: str, prompts: int) -> Sequence[Any]:
+        """An option that holds one value for all prompts, or one for each."""
+        values = value if isinstance(value := getattr(self, name), tuple) else (value,) * prompts
+        if len(values) != prompts:
+            raise OptionError(f"{name} has {len(values)} values for {prompts} prompts. Give one, or one for each.")
+        return values
+
+    def count_of(self, *names: str) -> int:
+        """How many prompts these options imply."""
+        return next((len(value) for name in names if isinstance(value := getattr(self, name), tuple)), 1)
+
+    def refuse(self, names: Iterable[str], model: str) -> None:
+        for name in names:
+            if (value := getattr(self, name)) is not None and value is not False and value != ():
+                raise OptionError(f"{name} does not apply to {model}.")

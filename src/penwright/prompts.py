@@ -63,7 +63,7 @@ class PromptEncoder:
         return Encoded(tuple(tokens), chat)
 
     def text(self, text: str) -> list[int]:
-        return self._tokenize(self._checked(text)) if text else []
+        return self._tokenize(checked_text(text, self._window)) if text else []
 
     def is_tuned_for_chat(self, end_tokens: Sequence[int]) -> bool:
         """Some base models carry a chat template too, but only a tuned one stops where the template ends a turn."""
@@ -83,7 +83,7 @@ class PromptEncoder:
                 raise InputError(f"A chat message has a 'role' and a 'content', both text, unlike {message!r:.60}.")
         if not self._tokenizer.chat_template:
             raise InputError("This model has no chat template. Give it plain text, without chat (--no-chat).")
-        if not any(self._checked(message["content"]).strip() for message in messages):
+        if not any(checked_text(message["content"], self._window).strip() for message in messages):
             raise InputError("The prompt is empty. Say something to the model.")
         # A message that spells out a control token must not be able to end its own turn.
         escaped = [
@@ -115,14 +115,15 @@ class PromptEncoder:
     def _tokenize(self, text: str, **options: bool) -> list[int]:
         return list(self._tokenizer(text, verbose=False, **options)["input_ids"])
 
-    def _checked(self, text: str) -> str:
-        if len(text) > MAX_CHARACTERS_PER_TOKEN * self._window:
-            raise InputError(f"{len(text):,} characters cannot fit the context window of {self._window:,} tokens.")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(f"The prompt is not valid Unicode at character {error.start + 1}.") from None
-        return text
+
+def checked_text(text: str, window: int) -> str:
+    if len(text) > MAX_CHARACTERS_PER_TOKEN * window:
+        raise InputError(f"{len(text):,} characters cannot fit the context window of {window:,} tokens.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"The prompt is not valid Unicode at character {error.start + 1}.") from None
+    return text
 
 
 def _plain(value: Any) -> Any:

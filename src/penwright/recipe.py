@@ -10,9 +10,7 @@ from typing import Any
 
 import torch
 
-from penwright.defaults import DEFAULT_TRAINED_MODEL, VERSION
-from penwright.engine.checkpoint import Checkpoint
-from penwright.engine.teaching import Pretrained
+from penwright.defaults import VERSION
 from penwright.errors import OptionError, TrainingError
 from penwright.objectives import Method, parse_method
 from penwright.report.curves import loss_curves
@@ -20,7 +18,6 @@ from penwright.specs import parse_spec
 from penwright.training.advice import describe, doubts
 from penwright.training.board import Board
 from penwright.training.corpus import Corpus
-from penwright.training.framing import Framer
 from penwright.training.loop import Loop
 from penwright.training.objective import Objective
 from penwright.training.preparation import fingerprints, open_corpora, prepare
@@ -28,9 +25,9 @@ from penwright.training.processes import Processes
 from penwright.training.run import Run
 from penwright.training.settings import (
     DATA,
-    DEFAULT_EPOCHS,
     FREE,
     LOADING,
+    PICTURES,
     READING,
     VALID,
     Settings,
@@ -89,14 +86,11 @@ def _fit(
     method: Method, settings: Settings, run: Run, processes: Processes, watcher: Watcher, started: float
 ) -> dict[str, Any]:
     record = processes.from_first(run.record) or {}
-    name, *trust = (getattr(settings, option) for option in LOADING)
-    checkpoint = Checkpoint(name or DEFAULT_TRAINED_MODEL, *trust)
-    pretrained = Pretrained(checkpoint, processes.device, lora=settings.lora, dropout=settings.dropout)
-    identity = _choices(method, settings) | {"model": pretrained.fingerprint}
+    groundwork = method.groundwork(settings, processes.device)
+    identity = _choices(method, settings) | {"model": groundwork.fingerprint}
     processes.from_first(lambda: run.require_same(identity))
 
-    framer = Framer(pretrained.tokenizer, pretrained.traits, settings)
-    parts = processes.from_first(lambda: prepare(run, framer, settings, record))
+    parts = processes.from_first(lambda: prepare(run, groundwork, record))
     if "result" in record:
         if not any(run.folder.glob("model*.safetensors")):
             raise TrainingError(f"{run.folder} holds this run, but its weights are gone. Choose another --out.")
@@ -104,11 +98,10 @@ def _fit(
         return dict(record["result"])
     for remark in (remark for part in parts.values() for remark in part.remarks):
         watcher.warn(remark)
-    framer.teach(pretrained.model, parts["data"].tally)
 
     data, valid = open_corpora(run.work / "corpus", parts, settings)
-    objective = method.build(pretrained)
-    decided: dict[str, Any] = {"model": checkpoint.name, "max_length": framer.max_length}
+    objective = groundwork.objective(data, valid, parts["data"].tally, run.work / "corpus")
+    decided: dict[str, Any] = {"model": groundwork.model, "max_length": groundwork.max_length}
     if record:
         decided |= {name: record["settings"][name] for name in ("batch_size", "learning_rate")}
     settings = _resolve(dataclasses.replace(settings, **decided), objective, data, processes)
@@ -121,12 +114,23 @@ def _fit(
     watcher.say(describe(method.name, settings, parts["data"].tally, data, valid))
     for doubt in doubts(settings, objective, parts["data"].tally, has_valid=valid is not None):
         watcher.warn(doubt)
+    return _complete(objective, (data, valid), settings, run, processes, watcher, started)
 
+
+def _complete(
+    objective: Objective,
+    corpora: tuple[Corpus, Corpus | None],
+    settings: Settings,
+    run: Run,
+    processes: Processes,
+    watcher: Watcher,
+    started: float,
+) -> dict[str, Any]:
     def draw() -> None:
         run.write("loss.svg", loss_curves(run.rows()))
 
     board = Board(run.folder / "tensorboard", watcher) if settings.tensorboard and processes.is_first else None
-    loop = Loop(objective, (data, valid), settings, run, processes, board or watcher)
+    loop = Loop(objective, corpora, settings, run, processes, board or watcher)
     loop.resume()
     with contextlib.closing(board) if board else contextlib.nullcontext():
         is_over = loop.fit(started, draw)
@@ -148,17 +152,18 @@ def _fit(
 
 def _choices(method: Method, settings: Settings) -> dict[str, Any]:
     """What makes a run the run that it is, apart from the contents of its model and data."""
-    others = {*FREE, *LOADING, *READING, *DATA, *VALID}
+    others = {*FREE, *LOADING, *READING, *DATA, *VALID, *PICTURES}
     return {"objective": method.spec} | {name: value for name, value in settings.stated().items() if name not in others}
 
 
 def _resolve(settings: Settings, objective: Objective, data: Corpus, processes: Processes) -> Settings:
     device = processes.device
-    fitting = min(_BATCH_TOKENS.get(device.type, 1024) * processes.count / data.mean_size, len(data) / _FEWEST_BATCHES)
+    tokens = _BATCH_TOKENS.get(device.type, 1024) * processes.count * objective.batch_factor
+    fitting = min(tokens / data.mean_size, len(data) / _FEWEST_BATCHES)
     batch_size = settings.batch_size or max(
         2 ** round(math.log2(fitting)), min(len(data), objective.least_batch), processes.count
     )
-    steps = settings.steps or math.ceil((settings.epochs or DEFAULT_EPOCHS) * len(data) / batch_size)
+    steps = settings.steps or math.ceil((settings.epochs or objective.epochs) * len(data) / batch_size)
     return dataclasses.replace(
         settings,
         batch_size=batch_size,

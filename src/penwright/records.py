@@ -18,7 +18,7 @@ class Generation:
 
     prompt: Prompt
     text: str
-    """The continuation alone, without the end token or a stop string."""
+    """The continuation alone, without the end token or a stop string. After infilling, the whole text."""
     tokens: list[int]
     """The generated ids, with the end token if there was one."""
     stop_reason: StopReason
@@ -28,12 +28,15 @@ class Generation:
     """The model's own log-probability of each token, before any filter or temperature."""
     score: float | None = None
     """What a search that ranks its results ranked this one by."""
+    trace: list[list[str]] | None = field(default=None, repr=False)
+    """A diffusion run's drafts, from noise to the result. Each is a list of pieces, which keep their places."""
     id: str | int | None = None
     references: Sequence[str] = ()
 
     def to_json(self) -> dict[str, Any]:
         """The row that `--json` and `--output` write."""
-        optional = {"logprobs": self.logprobs, "score": self.score, "references": list(self.references) or None}
+        optional: dict[str, Any] = {"logprobs": self.logprobs, "score": self.score, "trace": self.trace}
+        optional["references"] = list(self.references) or None
         return {
             "format": RESULT_FORMAT,
             "id": self.id,

@@ -54,7 +54,7 @@ def read_corpus(
 ) -> Iterator[Item]:
     """The items of one file. A source with several references makes a pair with each, and blank texts are skipped."""
     names = [field] if field else _TEXT_FIELDS
-    for record in _records(rows, names, encoding, separator):
+    for record in records_of(rows, names, encoding, separator):
         if record.blank:
             continue
         require_field(record, field or target_field)
@@ -84,7 +84,7 @@ def read_sources(
         matches = _joined(path, target, None, encoding)
     else:
         records = (
-            record for record in _records(path, [field] if field else _TEXT_FIELDS, encoding) if not record.blank
+            record for record in records_of(path, [field] if field else _TEXT_FIELDS, encoding) if not record.blank
         )
         matches = (_matched(record, field, _target_names(record, field, target_field), None) for record in records)
     groups: dict[str, list[_Match]] = {}
@@ -148,7 +148,7 @@ def _matched(record: Record, field: str | None, targets: Sequence[str], separato
 
 def _joined(sources: Rows, targets: Rows, separator: str | None, encoding: str) -> Iterator[_Match]:
     source_names, target_names = (*_SOURCE_FIELDS, "text", "messages"), (*_TARGET_FIELDS, "text")
-    files = _records(sources, source_names, encoding, separator), _records(targets, target_names, encoding)
+    files = records_of(sources, source_names, encoding, separator), records_of(targets, target_names, encoding)
     for count, (source, target) in enumerate(joined := itertools.zip_longest(*files)):
         if source is None or target is None:
             rest = enumerate((one or other for one, other in itertools.chain([(source, target)], joined)), count + 1)
@@ -167,7 +167,7 @@ def _replies(texts: Sequence[str], separator: str | None) -> Sequence[str]:
     return [unspaced(text) for text in texts] if separator else texts
 
 
-def _records(rows: Rows, wanted: Sequence[str], encoding: str, separator: str | None = None) -> Iterator[Record]:
+def records_of(rows: Rows, wanted: Sequence[str], encoding: str, separator: str | None = None) -> Iterator[Record]:
     if isinstance(rows, str | os.PathLike):
         return read_records(os.fspath(rows), wanted, encoding, as_corpus=True, has_tables=separator != "\t")
     return (

@@ -53,7 +53,8 @@ def read_parallel(
         if sources is not None:
             source = others.pop().prompt(files[-1][1])
         else:
-            source = None if output.get(["prompt"]) is None else output.prompt(["prompt"])
+            is_whole = _is_result(output) and output.fields["settings"]["infill"]
+            source = None if is_whole or output.get(["prompt"]) is None else output.prompt(["prompt"])
         given = tuple(one for other in others for one in other.texts(other.value(_REFERENCE_FILE_FIELDS)))
         is_result = _is_result(output) and field is None
         answers = is_result and bool(output.fields["settings"]["answers"])
@@ -70,8 +71,9 @@ def _lightened(record: Record) -> Record:
     """A result's tokens and settings weigh several times as much as its text, and every record is held at once."""
     if not _is_result(record):
         return record
-    kept = {name: value for name, value in record.fields.items() if name not in ("tokens", "logprobs")}
-    return replace(record, content=kept | {"settings": {"answers": record.fields["settings"].get("answers")}})
+    kept = {name: value for name, value in record.fields.items() if name not in ("tokens", "logprobs", "trace")}
+    settings = {name: record.fields["settings"].get(name) for name in ("answers", "infill")}
+    return replace(record, content=kept | {"settings": settings})
 
 
 def _aligned(files: list[tuple[str | Path, list[Record]]]) -> list[list[Record]]:

@@ -40,7 +40,7 @@ class Job:
 
     def __post_init__(self) -> None:
         if self.seed is None:
-            self.seed = secrets.randbits(48)
+            self.seed = fresh_seed()
 
     @property
     def answers(self) -> bool:
@@ -56,7 +56,7 @@ class Job:
 
     async def search(self, run: Run, tree: Tree, samples: range) -> list[Generation]:
         try:
-            found = await self.strategy.search(tree, self._randoms(samples))
+            found = await self.strategy.search(tree, [*sample_randoms(self.seed, self.encoded.tokens, samples)])
         finally:
             tree.close()
         if len(found) != len(samples) or not all(hypothesis.stop_reason for hypothesis in found):
@@ -75,11 +75,6 @@ class Job:
             for sample, hypothesis in zip(samples, found, strict=True)
         ]
 
-    def _randoms(self, samples: range) -> list[np.random.Generator]:
-        """A function of the seed, the prompt and the sample's number: never of the prompt's place or neighbours."""
-        digest = hashlib.sha256(repr((self.seed, self.encoded.tokens)).encode()).digest()
-        return [np.random.default_rng([int.from_bytes(digest), sample]) for sample in samples]
-
     def _settings(self, run: Run, sample: int) -> dict[str, Any]:
         rules = self.rules
         return {
@@ -94,6 +89,16 @@ class Job:
             "seed": self.seed if self.strategy.is_random else None,
             "sample": sample,
         }
+
+
+def fresh_seed() -> int:
+    return secrets.randbits(48)
+
+
+def sample_randoms(seed: int | None, prompt: Sequence[Any], samples: range) -> Iterator[np.random.Generator]:
+    """A function of the seed, the prompt and the sample's number: never of the prompt's place or neighbours."""
+    digest = hashlib.sha256(repr((seed, prompt)).encode()).digest()
+    return (np.random.default_rng([int.from_bytes(digest), sample]) for sample in samples)
 
 
 def run_jobs(run: Run, jobs: Sequence[Job], batch_size: int | None) -> Iterator[Generation]:

@@ -2,9 +2,10 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -12,6 +13,7 @@ from pydantic import BeforeValidator, Field
 from penwright.decoding import filters as repetition
 from penwright.decoding.filters import Filter
 from penwright.decoding.tree import Hypothesis, Tree
+from penwright.diffusion.samplers import Sampler
 from penwright.errors import OptionError
 from penwright.specs import Options, modifier, parse_spec, unknown
 
@@ -122,6 +124,9 @@ class Strategy(Options):
         return (*chosen, *self.filters)
 
 
+AnyStrategy: TypeAlias = Strategy | Sampler
+
+
 def register(plugin: _Plugin) -> _Plugin:
     """Let specs name a strategy class by its `name`, or a filter function by its own."""
     registry: dict[str, Any] = _STRATEGIES if isinstance(plugin, type) else _FILTERS
@@ -134,19 +139,26 @@ def register(plugin: _Plugin) -> _Plugin:
     return plugin
 
 
-def parse_strategy(spec: str | Strategy) -> Strategy:
+def parse_strategy(spec: str | AnyStrategy) -> Strategy:
     """The strategy that a spec such as `contrastive:k=8,alpha=0.6` names."""
-    if isinstance(spec, Strategy):
+    if isinstance(strategy := parse_any_strategy(spec), Sampler):
+        raise OptionError(f"{strategy.name} applies only to diffusion runs. Use a strategy such as auto or greedy.")
+    return strategy
+
+
+def parse_any_strategy(spec: str | AnyStrategy) -> AnyStrategy:
+    """The same, or the sampler of a diffusion run."""
+    if isinstance(spec, Strategy | Sampler):
         return spec
     if not isinstance(spec, str):
         raise OptionError(f"A strategy is a spec such as 'greedy', or an object such as Greedy(), not {spec!r}.")
     name, options = parse_spec(spec)
-    kind: Any = _find("strategy", _STRATEGIES, name)
-    strategy: Strategy = kind(**options)
+    kind: Any = _find("strategy", ChainMap[str, Any](_STRATEGIES, Sampler.known), name)
+    strategy: AnyStrategy = kind(**options)
     return strategy
 
 
-def _find(kind: str, registry: dict[str, _Found], name: str) -> _Found:
+def _find(kind: str, registry: Mapping[str, _Found], name: str) -> _Found:
     if name not in registry:
         for entry in importlib.metadata.entry_points(group=PLUGIN_GROUP, name=name):
             register(entry.load())

@@ -24,9 +24,18 @@ MAX_TOKENS = 8192
 """The context window given to a model that states none, such as T5 or BLOOM."""
 MODEL_FORMAT = 1
 PROJECTION_FILE = "projection.safetensors"
+DIFFUSION_TYPE = "penwright-diffusion"
+NOT_A_GENERATOR = "is a diffusion run, and this needs a model that writes from left to right."
 
 _Loaded = TypeVar("_Loaded")
 _OTHER_TASKS = ("ForMaskedLM", "Classification", "ForQuestionAnswering")
+
+
+class _DiffusionConfig(transformers.PreTrainedConfig):
+    model_type = DIFFUSION_TYPE
+
+
+transformers.AutoConfig.register(DIFFUSION_TYPE, _DiffusionConfig)
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,9 @@ class Checkpoint:
         config._attn_implementation = None
         return config
 
+    def is_diffusion(self) -> bool:
+        return isinstance(self.config(), _DiffusionConfig)
+
     def tokenizer(self) -> Any:
         def read(name: str, **options: Any) -> Any:
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
@@ -70,8 +82,16 @@ class Checkpoint:
 
         return self._open(read)
 
+    def file(self, name: str) -> Path:
+        def read(model: str, trust_remote_code: bool, **options: Any) -> Path:
+            return Path(str(cached_file(model, name, **options)))
+
+        return self._open(read)
+
     def generator(self, dtype: torch.dtype, config: Any = None) -> Any:
         config = config or self.config()
+        if isinstance(config, _DiffusionConfig):
+            raise ModelError(f"{self.name} {NOT_A_GENERATOR}")
         masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not config.is_encoder_decoder
         if (masked and not getattr(config, "is_decoder", False)) or any(
             kind.endswith(_OTHER_TASKS) for kind in config.architectures or ()
@@ -80,8 +100,8 @@ class Checkpoint:
         kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
         return self.weights(kind, config, dtype)
 
-    def masked_lm(self) -> Any:
-        config = self.config()
+    def masked_lm(self, config: Any = None) -> Any:
+        config = config or self.config()
         if type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING or config.is_encoder_decoder:
             raise ModelError(f"{self.name} is not a masked language model. Name one such as BERT.")
         return self.weights(transformers.AutoModelForMaskedLM, config, torch.float32)

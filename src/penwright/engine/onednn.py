@@ -34,6 +34,10 @@ class _Differentiable(torch.autograd.Function):
         return of_x, of_weight, gradients.sum(0) if for_bias else None
 
 
+def _suits(weights: Any) -> bool:
+    return weights.device.type == "cpu" and weights.dtype is torch.float32 and torch.backends.mkldnn.is_available()
+
+
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if torch.is_autocast_enabled("cpu") or not x.numel():
         return nn.functional.linear(x, weight, bias)
@@ -41,9 +45,9 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product
 
 
-class _Linear(nn.Linear):
+class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        return _linear(input, self.weight, self.bias)
+        return (_linear if _suits(self.weight) else nn.functional.linear)(input, self.weight, self.bias)
 
 
 class _Conv1D(Conv1D):
@@ -56,9 +60,9 @@ class _Conv1D(Conv1D):
 
 def accelerated(model: Any) -> Any:
     """A shadow of a float32 model on the CPU. Any other model is returned as it is."""
-    if model.device.type != "cpu" or model.dtype is not torch.float32 or not torch.backends.mkldnn.is_available():
+    if not _suits(model):
         return model
     model = shadow(model)
     for module in model.modules():
-        module.__class__ = {nn.Linear: _Linear, Conv1D: _Conv1D}.get(type(module), type(module))
+        module.__class__ = {nn.Linear: Linear, Conv1D: _Conv1D}.get(type(module), type(module))
     return model

@@ -109,6 +109,8 @@ def _is_verbatim(output: object) -> bool:
 
 def _source(output: object) -> Prompt | None:
     if isinstance(output, Generation):
+        if output.settings.get("infill"):  # The text holds its prompt, so a judge must not read that first.
+            return None
         return as_turn(output.prompt) if output.settings.get("answers") else output.prompt
     if isinstance(output, Example) and output.source is not None:
         return as_turn(output.source) if output.answers else output.source

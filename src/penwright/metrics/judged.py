@@ -23,7 +23,7 @@ MULTILINGUAL_BERT = "google-bert/bert-base-multilingual-cased"
 _MAX_UNKNOWN_SHARE = 0.2
 
 
-def _expanded(value: Any) -> Any:
+def expanded(value: Any) -> Any:
     return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value  # noqa: PTH111 - or a Hub name
 
 
@@ -31,7 +31,7 @@ class JudgedMetric(Metric):
     english_judge: ClassVar[str]
     multilingual_judge: ClassVar[str | None] = None
 
-    model: Annotated[str | Loaded | None, BeforeValidator(_expanded)] = None
+    model: Annotated[str | Loaded | None, BeforeValidator(expanded)] = None
     """A Hub name, a folder, or what `penwright.load` returned. By default the script of the texts decides."""
 
     def chosen_model(self, corpus: Corpus) -> str | Loaded:

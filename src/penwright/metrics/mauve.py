@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from penwright.errors import InputError, OptionError
+from penwright.metrics.clustering import lloyd
 from penwright.metrics.estimates import RESAMPLES, Estimate, Floats, resamples
 from penwright.metrics.metric import UndefinedScoreError
 
@@ -97,20 +98,5 @@ def _principal_components(features: Floats) -> Points:
 def _k_means(points: Points, clusters: int, seed: int) -> Labels:
     """The best of several runs. They start from random points, as published scores do; k-means++ would shift them."""
     random = np.random.default_rng(seed)
-    runs = [_lloyd(points, random.choice(points, clusters, replace=False)) for _ in range(_RESTARTS)]
+    runs = [lloyd(points, random.choice(points, clusters, replace=False), _MAX_ITERATIONS) for _ in range(_RESTARTS)]
     return max(runs, key=lambda run: run[0])[1]
-
-
-def _lloyd(points: Points, centres: Points) -> tuple[float, Labels]:
-    """Each point's cluster, and a fit that rises as the sum of squared distances falls."""
-    labels = np.full(len(points), -1)
-    for _ in range(_MAX_ITERATIONS):
-        nearness = points @ centres.T
-        nearness -= np.square(centres).sum(1) / 2
-        previous, labels = labels, nearness.argmax(1)
-        if np.array_equal(labels, previous):
-            break
-        for cluster in np.union1d(labels[labels != previous], previous[labels != previous]):
-            if len(members := points[labels == cluster]):
-                centres[cluster] = members.mean(0)
-    return float(nearness.max(1).sum(dtype=np.float64)), labels

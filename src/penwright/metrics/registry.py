@@ -20,6 +20,7 @@ _CLASSES = {
     "rouge-lsum": "rouge.RougeLsum",
     "cider": "cider.Cider",
     "perplexity": "likelihood.Perplexity",
+    "bound": "bound.Bound",
     "accuracy": "likelihood.Accuracy",
     "rep": "likelihood.Rep",
     "wrep": "likelihood.WrongRep",

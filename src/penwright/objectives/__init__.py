@@ -2,10 +2,24 @@
 
 from penwright.objectives.claps import CLAPS
 from penwright.objectives.cont import CoNT
+from penwright.objectives.denoising import D3PM, AnalogBits
 from penwright.objectives.in_batch import SSMBA, DropoutCL, NaiveCL
 from penwright.objectives.method import Method, parse_method
 from penwright.objectives.mle import MLE
 from penwright.objectives.simctg import SimCTG
 from penwright.objectives.unlikelihood import Unlikelihood
 
-__all__ = ["CLAPS", "MLE", "SSMBA", "CoNT", "DropoutCL", "Method", "NaiveCL", "SimCTG", "Unlikelihood", "parse_method"]
+__all__ = [
+    "CLAPS",
+    "D3PM",
+    "MLE",
+    "SSMBA",
+    "AnalogBits",
+    "CoNT",
+    "DropoutCL",
+    "Method",
+    "NaiveCL",
+    "SimCTG",
+    "Unlikelihood",
+    "parse_method",
+]

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from penwright.engine.teaching import Pretrained
+import torch
+
 from penwright.errors import OptionError
 from penwright.specs import Options, parse_spec, unknown
-from penwright.training.objective import Objective
+from penwright.training.groundwork import Groundwork
 from penwright.training.settings import Settings
 
 
@@ -21,7 +22,7 @@ class Method(Options):
         if "name" in vars(cls):
             cls.known[cls.name] = cls
 
-    def build(self, pretrained: Pretrained) -> Objective:
+    def groundwork(self, settings: Settings, device: torch.device) -> Groundwork:
         raise NotImplementedError
 
 

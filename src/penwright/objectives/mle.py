@@ -9,13 +9,13 @@ from torch import Tensor
 from penwright.engine.teaching import Pretrained, Reading, Teacher, sum_over_head
 from penwright.engine.teaching.head import Terms
 from penwright.losses import mle_loss
-from penwright.objectives.method import Method
+from penwright.objectives.fine_tuning import FineTuning
 from penwright.objectives.writing import Writer
 from penwright.training.corpus import Example
 from penwright.training.objective import Loss, Objective, Step
 
 
-class MLE(Method):
+class MLE(FineTuning):
     """Predict each token from those before it."""
 
     name = "mle"
@@ -57,7 +57,8 @@ class Likelihood(Objective):
         scored = np.concatenate(
             [np.arange(end - len(one.labels), end) for one, end in zip(examples, ends, strict=True)]
         )
-        return sum_over_head(reading, reading.grid.tensor(scored), self.pretrained.traits.vocabulary, terms)
+        features = reading.features.index_select(0, reading.grid.tensor(scored))
+        return sum_over_head(reading, features, self.pretrained.traits.vocabulary, terms)
 
 
 def count_labels(examples: Sequence[Example]) -> int:

@@ -15,7 +15,7 @@ from penwright.decoding.similarity import Frame, Tokens
 from penwright.engine.checkpoint import PROJECTION_FILE, Habits
 from penwright.engine.teaching import Grid, Pretrained, Reading
 from penwright.errors import OptionError
-from penwright.objectives.method import Method
+from penwright.objectives.fine_tuning import FineTuning
 from penwright.objectives.mle import Likelihood
 from penwright.training.corpus import Example
 from penwright.training.objective import Loss, Stage, Step
@@ -25,7 +25,7 @@ _RATE = 0.2
 _PATIENCE = 3
 
 
-class PooledMethod(Method):
+class PooledMethod(FineTuning):
     mle_share: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """The most of the budget for the warm-up, which ends once validation stops improving. 0 is for a warm model."""
     stop_early: bool = False

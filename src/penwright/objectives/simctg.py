@@ -9,7 +9,7 @@ from pydantic import Field
 
 from penwright.engine.teaching import Pretrained
 from penwright.losses import simctg_loss
-from penwright.objectives.method import Method
+from penwright.objectives.fine_tuning import FineTuning
 from penwright.objectives.mle import Likelihood
 from penwright.training.corpus import Example
 from penwright.training.objective import Loss, Objective, Step
@@ -19,7 +19,7 @@ _CEILINGS = (3, 10, 30)
 _BEARABLE_LOSS = 0.02
 
 
-class SimCTG(Method):
+class SimCTG(FineTuning):
     """Maximum likelihood, while the final hidden states of a text's tokens are pushed apart."""
 
     name = "simctg"

@@ -12,13 +12,13 @@ from torch.nn import functional
 from penwright.decoding.strategies import Greedy
 from penwright.engine.teaching import Pretrained, Reading
 from penwright.losses import IGNORE, SEQUENCE_FLOOR, earlier_labels, picked_log_probs, repeated, unlikelihood
-from penwright.objectives.method import Method
+from penwright.objectives.fine_tuning import FineTuning
 from penwright.objectives.mle import Likelihood, count_labels
 from penwright.training.corpus import Example
 from penwright.training.objective import Loss, Objective, Stage, Step
 
 
-class Unlikelihood(Method):
+class Unlikelihood(FineTuning):
     """Maximum likelihood, while tokens that would repeat the text are made less likely."""
 
     name = "unlikelihood"

@@ -9,7 +9,7 @@ from penwright.training.settings import Settings
 
 
 def describe(name: str, settings: Settings, tally: Tally, data: Corpus, valid: Corpus | None) -> str:
-    kinds = " and ".join(kind for kind in ("documents", "pairs", "dialogues") if getattr(tally, kind))
+    kinds = " and ".join(kind for kind in ("documents", "pairs", "dialogues", "captions") if getattr(tally, kind))
     return (
         f"{name} on {len(data):,} examples from {kinds}, with {f'{len(valid):,}' if valid else 'none'} to validate on: "
         f"batches of {settings.batch_size}, rate {settings.learning_rate:g}, {settings.precision} on {settings.device}"

@@ -83,6 +83,11 @@ class Corpus:
     def __len__(self) -> int:
         return len(self._index if self._rows is None else self._rows)
 
+    @property
+    def longest(self) -> int:
+        """Among all the file's examples, held out or not."""
+        return int(self._index["tokens"].max())
+
     def __getitem__(self, row: int) -> Example:
         entry = row if self._rows is None else int(self._rows[row])
         example = self._read(entry)

@@ -33,10 +33,14 @@ class Tally:
     dialogues: int = 0
     chats: int = 0
     """How many of those went through a chat template."""
+    captions: int = 0
+    uncaptioned: int = 0
     skipped: int = 0
     cut: int = 0
     tokens: int = 0
     unknown: int = 0
+    digest: str = ""
+    """Of what the examples' tokens do not show, such as their pictures."""
 
 
 class Framer:

@@ -77,6 +77,10 @@ class Objective(nn.Module):
     stages: Sequence[Stage] = (Stage("train"),)
     learning_rate: float
     """What suits it, unless the user knows better."""
+    epochs = 3
+    """Without a budget."""
+    batch_factor = 1.0
+    """Its default batch, against the usual number of tokens."""
     least_batch = 2
     """The default batch has at least this many examples, however long they are."""
     uses_alternatives = False

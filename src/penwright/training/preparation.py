@@ -1,6 +1,7 @@
 """From the user's files to a training and a validation corpus, which a resumed run finds ready."""
 
 import dataclasses
+import hashlib
 import itertools
 import json
 import math
@@ -11,13 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from penwright.data.corpora import Item, name_of, read_corpus, read_pairs
+from penwright.data.corpora import name_of
 from penwright.errors import InputError
 from penwright.training.corpus import Corpus, write_corpus
 from penwright.training.files import explaining_failure, sync
-from penwright.training.framing import Framer, Tally
+from penwright.training.framing import Tally
+from penwright.training.groundwork import Groundwork
 from penwright.training.run import Run
-from penwright.training.settings import DATA, READING, VALID, Settings
+from penwright.training.settings import DATA, PICTURES, READING, VALID, Settings
 
 _MOST_UNKNOWN = 0.2
 _READING_SHARE = 0.2
@@ -38,11 +40,12 @@ class Prepared:
     remarks: list[str]
 
 
-def prepare(run: Run, framer: Framer, settings: Settings, record: Mapping[str, Any]) -> dict[str, Prepared]:
+def prepare(run: Run, groundwork: Groundwork, record: Mapping[str, Any]) -> dict[str, Prepared]:
     """Write `data`, and `valid` if there is any, unless the run holds them for these very files.
 
     What the run holds is replaced only by the same data. `record` is its run.json, if it has begun.
     """
+    settings = groundwork.settings
     key, folder, draft = _key(settings), run.work / "corpus", run.drafts / "corpus"
     if key is not None and (folder / _SUMMARY).exists():
         stored = json.loads((folder / _SUMMARY).read_text())
@@ -56,7 +59,7 @@ def prepare(run: Run, framer: Framer, settings: Settings, record: Mapping[str, A
             if any(getattr(settings, name) is not None for name in names):
                 seconds = 60 * share * settings.minutes if settings.minutes and not record else math.inf
                 limit = record.get("rows_read", {}).get(names[0])
-                parts[names[0]] = _prepare(draft, names, framer, settings, limit, time.monotonic() + seconds)
+                parts[names[0]] = _prepare(draft, names, groundwork, limit, time.monotonic() + seconds)
         run.require_same(fingerprints(parts))
         summary = {"key": key, "parts": {name: dataclasses.asdict(part) for name, part in parts.items()}}
         with explaining_failure(folder):
@@ -83,19 +86,14 @@ def open_corpora(folder: Path, parts: dict[str, Prepared], settings: Settings) -
 def _prepare(
     folder: Path,
     names: tuple[str, ...],
-    framer: Framer,
-    settings: Settings,
+    groundwork: Groundwork,
     limit: int | None,
     deadline: float,
 ) -> Prepared:
-    whole, source, target = (getattr(settings, name) for name in names)
-    if whole is None:
-        items: Iterator[Item] = read_pairs(source, target, separator=settings.separator, encoding=settings.encoding)
-    else:
-        items = read_corpus(whole, **{name: getattr(settings, name) for name in READING})
+    (whole, source, _), items = (getattr(groundwork.settings, name) for name in names), groundwork.read(names)
     label, tally, stopped_at = name_of(source if whole is None else whole), Tally(), None
 
-    def in_time() -> Iterator[Item]:
+    def in_time() -> Iterator[Any]:
         nonlocal stopped_at
         for count, item in enumerate(items):
             if count == limit or (count >= _FEWEST_READ and time.monotonic() > deadline):
@@ -103,27 +101,38 @@ def _prepare(
                 return
             yield item
 
-    examples, fingerprint = write_corpus(framer.frame(in_time(), tally), folder / names[0])
+    examples, fingerprint = write_corpus(groundwork.frame(in_time(), tally, folder), folder / names[0])
     if not examples:
         lacking = "no dialogue with a reply" if tally.dialogues else "no text to learn from"
         raise InputError(f"{label} has {lacking}.{f' {_REPLY}' if tally.dialogues else ''}")
     unknown = f"The tokenizer does not know {tally.unknown / tally.tokens:.0%} of the tokens in {label}"
     if tally.unknown > _MOST_UNKNOWN * tally.tokens:
-        raise InputError(f"{unknown}. Choose a model for that language.")
+        raise InputError(f"{unknown}. Choose a model or tokenizer for that language.")
     remarks = {
         f"{tally.skipped:,} of the {tally.dialogues:,} dialogues in {label} have no reply. {_REPLY}": tally.skipped,
         f"{unknown}.": tally.unknown > 0.01 * tally.tokens,
-        f"{tally.cut:,} of the {examples:,} examples in {label} are cut to max_length={framer.max_length}.": tally.cut,
+        f"{tally.cut:,} of the {examples:,} examples in {label} are cut to max_length={groundwork.max_length}.": tally.cut,
+        f"{tally.uncaptioned:,} pictures of {label} have no caption, and are left out.": tally.uncaptioned,
         f"Time allows for only the first {stopped_at or 0:,} rows of {label}. Shuffle it if sorted.": stopped_at,
     }
-    return Prepared(fingerprint, stopped_at, tally, list(itertools.compress(remarks, remarks.values())))
+    return Prepared(fingerprint + tally.digest, stopped_at, tally, list(itertools.compress(remarks, remarks.values())))
 
 
 def _key(settings: Settings) -> list[Any] | None:
     """None where the data cannot be known without reading it."""
     key: list[Any] = [settings.stated()[name] for name in (*READING, "model", "revision")]
-    for rows in (getattr(settings, name) for name in DATA + VALID):
-        if rows is not None and not (isinstance(rows, str) and rows != "-" and Path(rows).is_file()):
+    for rows in (getattr(settings, name) for name in DATA + VALID + PICTURES):
+        if rows is not None and not (
+            isinstance(rows, str) and rows != "-" and (Path(rows).is_file() or Path(rows).is_dir())
+        ):
             return None
-        key.append(rows and [str(Path(rows).resolve()), (status := Path(rows).stat()).st_size, status.st_ctime_ns])
+        key.append(rows and _status(Path(rows).resolve()))
     return key
+
+
+def _status(path: Path) -> str:
+    digest = hashlib.sha256()
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        if file.is_file():
+            digest.update(repr((str(file), (status := file.stat()).st_size, status.st_ctime_ns)).encode())
+    return digest.hexdigest()

@@ -12,10 +12,10 @@ from penwright.data.lines import read_lines
 from penwright.errors import InputError, OptionError
 from penwright.specs import Options
 
-DEFAULT_EPOCHS = 3
 BUDGETS = ("steps", "minutes", "epochs")
 DATA = ("data", "source", "target")
 VALID = ("valid", "valid_source", "valid_target")
+PICTURES = ("images",)
 READING = ("field", "target_field", "separator", "encoding")
 LOADING = ("model", "revision", "trust_remote_code", "allow_pickle")
 FREE = ("save_every", "log_every", "tensorboard", "device", "precision", "pass_tokens")
@@ -57,7 +57,8 @@ class Settings(Options):
     name = "train"
 
     model: Annotated[str | None, BeforeValidator(_path)] = None
-    """The model to start from: a name on the Hugging Face Hub, or a folder. By default SmolLM2-135M-Instruct."""
+    """The model to start from: a name on the Hugging Face Hub, or a folder. By default SmolLM2-135M-Instruct; a diffusion
+    model starts from nothing."""
     revision: str | None = None
     """A branch, tag or commit on the Hub."""
     trust_remote_code: bool = False
@@ -81,6 +82,8 @@ class Settings(Options):
     """The sources of validation pairs."""
     valid_target: _Rows = None
     """Their targets."""
+    images: Annotated[str | None, BeforeValidator(_path)] = None
+    """For captioning: the folder of the pictures that the rows name. Or give a folder with captions as the data."""
     field: str | None = None
     """The column or key that holds the text or the source."""
     target_field: str | None = None
@@ -90,7 +93,7 @@ class Settings(Options):
     encoding: str = "utf-8"
     """The files' encoding."""
     max_length: Annotated[int, Field(ge=4)] | None = None
-    """Tokens in an example, by default 512 or the model's window. A longer document becomes several examples."""
+    """Tokens in an example, by default 512, or 128 in diffusion. A longer document becomes several examples."""
     truncate: bool = False
     """Keep only the start of a long document, and the end of a long dialogue."""
     end_token: bool = True
@@ -105,7 +108,7 @@ class Settings(Options):
     minutes: Annotated[float, Field(gt=0, le=10**7)] | None = None
     """A budget in time, loading and saving included."""
     epochs: Annotated[float, Field(gt=0, le=10**6)] | None = None
-    """A budget in passes over the data. Without any budget, 3."""
+    """A budget in passes over the data. Without any budget, 3, or 20 for a new diffusion model."""
     batch_size: Annotated[int, Field(ge=1, le=1 << 20)] | None = None
     """Examples in an update, over all passes and processes. By default it follows from their lengths."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None

@@ -8,6 +8,9 @@ from penwright.engine.rowwise import Side
 from penwright.engine.teaching.grids import Grid
 from penwright.engine.teaching.layers import drop
 
+_SHORT = 256
+"""Up to this many keys, holding all scores at once is cheap."""
+
 
 class PackedMemory:
     """The `Memory` of one pass of one stack.
@@ -45,7 +48,7 @@ class PackedMemory:
         is_plain = self._causal and side == "own" and bias is None and window == torch.inf
         return queries.unpad(
             [
-                _mix(q, k, v, mask, scale, dropout, is_plain).transpose(1, 2)
+                mix(q, k, v, mask, scale, dropout, is_plain)
                 for q, k, v, mask in zip(*grids, self._masks[side, window][1], strict=True)
             ]
         )
@@ -64,17 +67,24 @@ class PackedMemory:
         return torch.where(hidden, -torch.inf, by_distance.permute(2, 0, 1)).contiguous()
 
 
-def _mix(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, dropout: float, is_plain: bool
+def mix(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    dropout: float = 0,
+    is_plain: bool = False,
 ) -> Tensor:
-    """[texts, tokens, heads, size] -> [texts, heads, tokens, size]. A plain mask is causal and nothing more."""
+    """All are [texts, tokens, heads, size]. The mask is additive; a plain one is causal and nothing more."""
     query, key, value = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
     if (sharing := query.shape[1] // key.shape[1]) > 1:
         key, value = key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1)
-    if query.device.type == "cpu" and (dropout or mask.requires_grad):
-        # torch's fused CPU kernel does neither, and its fallback works in float32 with slow random numbers.
+    learns_in_bfloat16 = query.requires_grad and query.dtype is torch.bfloat16 and key.shape[2] <= _SHORT
+    if query.device.type == "cpu" and (dropout or (mask is not None and mask.requires_grad) or learns_in_bfloat16):
+        # torch's fused CPU kernel does neither of the first two, and takes three times as long for the third.
         scores = (query * scale) @ key.transpose(2, 3)
-        return drop(scores.add_(mask).softmax(-1), dropout) @ value
+        return (drop((scores if mask is None else scores.add_(mask)).softmax(-1), dropout) @ value).transpose(1, 2)
     return functional.scaled_dot_product_attention(
         query, key, value, None if is_plain else mask, dropout, is_causal=is_plain, scale=scale
-    )
+    ).transpose(1, 2)

@@ -23,16 +23,21 @@ class Grid:
         cells = np.concatenate([block.ravel() for block in rows]) * is_real
         places = np.flatnonzero(is_real)[np.argsort(cells[is_real])]
         self._cells, self._places = self.tensor(cells), self.tensor(places)
+        self._is_dense = len(masks) == 1 and bool(is_real.all()) and self.groups[0] == sorted(self.groups[0])
         self.masks = [self.tensor(mask) for mask in masks]
         """[texts, longest] for each grid: true where a token is real."""
 
     def pad(self, rows: Tensor) -> list[Tensor]:
         """[tokens, ...] -> [texts, longest, ...] for each grid. Padding repeats the first token."""
+        if self._is_dense:
+            return [rows.unflatten(0, self.masks[0].shape)]
         blocks = rows.index_select(0, self._cells).split([mask.numel() for mask in self.masks])
         return [block.unflatten(0, mask.shape) for block, mask in zip(blocks, self.masks, strict=True)]
 
     def unpad(self, grids: Sequence[Tensor]) -> Tensor:
         blocks = [grid.flatten(0, 1) for grid in grids]
+        if self._is_dense:
+            return blocks[0]
         return (blocks[0] if len(blocks) == 1 else torch.cat(blocks)).index_select(0, self._places)
 
     def positions(self) -> Tensor:

@@ -1,12 +1,10 @@
 """A loss on logits, taken and differentiated a few tokens at a time, so that a batch's logits never exist at once."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import torch
 from torch import Tensor
-
-from penwright.engine.teaching.teacher import Reading
 
 MOST_LOGITS = {"cpu": 1 << 25, "cuda": 1 << 27}
 
@@ -14,20 +12,34 @@ Terms: TypeAlias = Callable[[Tensor, slice], Tensor]
 """From [tokens, vocabulary] logits, and which of the scored tokens they belong to, to a vector of sums."""
 
 
-def sum_over_head(reading: Reading, scored: Tensor, vocabulary: int, terms: Terms) -> tuple[Tensor, Tensor]:
-    """The differentiable total of `terms` over the tokens that `scored` indexes, and the vector that it sums."""
-    features = reading.features.index_select(0, scored)
-    chunks = -(-len(scored) * vocabulary // MOST_LOGITS.get(features.device.type, MOST_LOGITS["cpu"]))
-    size = -(-len(scored) // chunks)
-    slices = [slice(first, first + size) for first in range(0, len(scored), size)]
+class Headed(Protocol):
+    @property
+    def head(self) -> Callable[[Tensor], Tensor]: ...
+
+    @property
+    def head_weights(self) -> Sequence[Tensor]:
+        """Every trainable weight that `head` may use."""
+
+
+def chunks(features: Tensor, vocabulary: int) -> list[slice]:
+    """Even runs of the rows, whose logits are not too many. There is at least one."""
+    rows = max(1, len(features))
+    count = -(-rows * vocabulary // MOST_LOGITS.get(features.device.type, MOST_LOGITS["cpu"]))
+    size = -(-rows // count)
+    return [slice(first, first + size) for first in range(0, rows, size)]
+
+
+def sum_over_head(owner: Headed, features: Tensor, vocabulary: int, terms: Terms) -> tuple[Tensor, Tensor]:
+    """The differentiable total of `terms` over the rows of `features`, and the vector that it sums."""
+    slices = chunks(features, vocabulary)
 
     def of_chunk(rows: Tensor, which: slice) -> Tensor:
-        return terms(reading.head(rows), which)
+        return terms(owner.head(rows), which)
 
     if len(slices) == 1 or not torch.is_grad_enabled():
         sums = torch.stack([of_chunk(features[which], which) for which in slices]).sum(0)
         return sums.sum(), sums.detach()
-    total, sums = _Chunked.apply(of_chunk, slices, features, *reading.head_weights)  # type: ignore[no-untyped-call]
+    total, sums = _Chunked.apply(of_chunk, slices, features, *owner.head_weights)  # type: ignore[no-untyped-call]
     return total, sums
 
 

@@ -21,18 +21,11 @@ class Pretrained:
         self, checkpoint: Checkpoint, device: torch.device, *, lora: int | None, dropout: float | None
     ) -> None:
         self.checkpoint, config = checkpoint, checkpoint.config()
-        stated = {name: rate for name, rate in vars(config).items() if _is_dropout(name, rate) and dropout is not None}
-        # Dropping whole layers can be turned down this way, but is never turned on.
-        config.update(
-            {
-                name: float(min(rate, dropout or 0) if "layerdrop" in name else dropout or 0)
-                for name, rate in stated.items()
-            }
-        )
+        stated = set_dropout(config, dropout)
         self.model, self.tokenizer = checkpoint.generator(torch.float32, config), checkpoint.tokenizer()
         self._stated_dropout, self.projection = stated, checkpoint.projection(config)
         self.traits = Traits.of(self.model, self.tokenizer)
-        self.fingerprint = _fingerprint(self.model)
+        self.fingerprint = fingerprint(self.model)
         self._adapted = _with_lora(self.model, lora) if lora else None
         self.model.to(device)
 
@@ -82,15 +75,27 @@ class Pretrained:
             self.tokenizer.save_pretrained(folder)
 
 
+def set_dropout(config: Any, dropout: float | None) -> dict[str, float]:
+    """Returns the rates that it replaced."""
+    if dropout is None:
+        return {}
+    stated = {name: rate for name, rate in vars(config).items() if _is_dropout(name, rate)}
+    # Dropping whole layers can be turned down this way, but is never turned on.
+    config.update(
+        {name: float(min(rate, dropout) if "layerdrop" in name else dropout) for name, rate in stated.items()}
+    )
+    return stated
+
+
 def _is_dropout(name: str, value: object) -> bool:
     return type(value) in (int, float) and ("dropout" in name or name.endswith(("pdrop", "layerdrop")))
 
 
-def _fingerprint(model: Any) -> str:
+def fingerprint(model: Any) -> str:
     """A sample of each weight tells models apart, whatever they are called and wherever they lie."""
     digest = hashlib.sha256()
     for weight in model.parameters():
-        digest.update(weight.detach().flatten()[:: weight.numel() // 256 | 1].contiguous().numpy().data)
+        digest.update(weight.detach().flatten()[:: weight.numel() // 256 | 1].contiguous().cpu().numpy().data)
     return digest.hexdigest()[:16]
 
 

@@ -1,0 +1,169 @@
+"""From a request to a canvas: a row of tokens, some given and some open, whose length is settled before denoising."""
+
+import functools
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from penwright.diffusion.lengths import Lengths
+from penwright.diffusion.vocabulary import Vocabulary
+from penwright.diffusion.words import Kind, best_kinds
+from penwright.engine.frontier import Integers
+from penwright.errors import InputError
+from penwright.prompts import checked_text
+
+OPEN = -1
+GAP = re.compile(r"[_＿]{3,}")
+HIDDEN = "▒"
+
+
+class Request(NamedTuple):
+    """A gap lies between each part and the next. A prompt to continue has one gap, at its end."""
+
+    parts: Sequence[str]
+    tokens: Sequence[Sequence[int]]
+    infills: bool
+    words: int | None
+    """In all the gaps together."""
+    fewest: int
+    most: int
+    """Tokens in all the gaps together."""
+
+
+@dataclass(frozen=True)
+class Canvas:
+    request: Request
+    widths: Sequence[int]
+    padding: Sequence[int] = ()
+
+    @property
+    def words(self) -> int | None:
+        return self.request.words
+
+    @property
+    def is_ruled(self) -> bool:
+        return self.request.infills or self.words is not None or self.request.parts[0][-1:].isspace()
+
+    @functools.cached_property
+    def tokens(self) -> Integers:
+        gaps = [*([OPEN] * width for width in self.widths), self.padding]
+        return np.array([*itertools.chain(*itertools.chain(*zip(self.request.tokens, gaps, strict=True)))], np.int64)
+
+    @functools.cached_property
+    def script(self) -> Integers:
+        """What the automaton of words reads: for each gap a mark, and `OPEN` for each of its tokens."""
+        gaps = zip(self.request.parts, self.widths, strict=False)
+        return np.concatenate([[self._mark(index, part), *[OPEN] * width] for index, (part, width) in enumerate(gaps)])
+
+    def scores(self, of_open: np.ndarray) -> np.ndarray:
+        """[open tokens, kinds] -> [script, kinds]."""
+        scores = np.where(self.script[:, None] == np.arange(len(Kind)), 0, -np.inf)
+        scores[self.script == OPEN] = of_open
+        if self.request.infills:
+            scores[:, Kind.PAD] = -np.inf
+        return scores
+
+    def text(self, tokens: Integers, vocabulary: Vocabulary) -> str:
+        """The parts are the user's own strings, so they survive a tokenizer that changes case or spacing."""
+        fills, parts = [vocabulary.decode(fill) for fill in self._fills(tokens)], self.request.parts
+        if self.request.infills:
+            return "".join(part + fill.strip() for part, fill in zip(parts, [*fills, ""], strict=True))
+        return fills[0].rstrip() if parts[0][-1:].strip() else fills[0].strip()
+
+    def pieces(self, tokens: Integers, vocabulary: Vocabulary) -> list[str]:
+        """For a view of the denoising: each part, and each token of the gap after it."""
+        pieces = []
+        for part, fill in zip(self.request.parts, self._fills(tokens), strict=False):
+            spelt = vocabulary.spell([max(token, 0) for token in fill])
+            hidden = HIDDEN if vocabulary.least_per_word > 1 else f" {HIDDEN * 2}"
+            first, *rest = (hidden if token == OPEN else piece for token, piece in zip(fill, spelt, strict=True))
+            pieces += [part, first if part[-1:].strip() and not self.request.infills else first.lstrip(), *rest]
+        return [*pieces, self.request.parts[-1]]
+
+    def _fills(self, tokens: Integers) -> list[list[int]]:
+        written = iter(tokens[self.tokens == OPEN].tolist())
+        return [list(itertools.islice(written, width)) for width in self.widths]
+
+    def _mark(self, gap: int, before: str) -> Kind:
+        if not self.request.infills or not (gap or before) or before[-1:].isspace():
+            return Kind.GAP_AFTER_SPACE
+        return Kind.GAP_IN_WORD if before[-1].isalnum() else Kind.GAP_AFTER_SIGN
+
+
+class Planner:
+    def __init__(self, vocabulary: Vocabulary, lengths: Lengths) -> None:
+        self._vocabulary, self._lengths = vocabulary, lengths
+
+    def request(self, prompt: str, length: int | None, fewest: int = 0, most: int | None = None) -> Request:
+        """`length` counts the words of the result's text, and the other two the tokens that are written."""
+        longest, least = self._lengths.longest, self._vocabulary.least_per_word
+        infills = bool(GAP.search(checked_text(prompt, longest)))
+        parts = GAP.split(prompt) if infills else [prompt, ""]
+        spaced = (" " * (not index or part[:1].isspace()) + part.strip() for index, part in enumerate(parts))
+        tokens = [self._vocabulary.given(part) if part.strip() else [] for part in spaced]
+        gaps, given = len(parts) - 1, sum(map(len, tokens))
+        words = length
+        if length is not None and infills:
+            shortest = len("x".join(parts).split())
+            if length < shortest:
+                raise InputError(f"With a word in each gap the text has {shortest} words, more than length={length}.")
+            words = length - shortest + gaps
+        needed = max(fewest, least * (words or gaps))
+        if given + needed > longest:
+            what = "The text" if length is None else f"A text of {length:,} words"
+            raise InputError(
+                f"{what} needs at least {given + needed:,} tokens, but the model writes at most {longest:,}, "
+                "the longest that it was trained on. Ask for less."
+            )
+        if most is not None and needed > most:
+            raise InputError(f"The text needs at least {needed:,} new tokens, more than max_new_tokens={most}.")
+        if self._vocabulary.pad is not None and fewest and not infills:
+            raise InputError("min_new_tokens does not apply to a run that pads its texts. Give a length.")
+        request = Request(parts, tokens, infills, words, needed, min(longest - given, most or longest))
+        for tokens_written in {request.fewest, request.most} if words is None else {request.fewest}:
+            self._require_possible(self._canvas(request, tokens_written, np.random.default_rng(0)))
+        return request
+
+    def canvases(self, request: Request, random: np.random.Generator, tries: int) -> list[Canvas]:
+        """One canvas, or for infilling up to `tries` with different widths."""
+        if not request.infills:
+            is_padded = self._vocabulary.pad is not None
+            return [self._canvas(request, request.most if is_padded else self._total(request, random), random)]
+        found = {}
+        for share in (np.arange(tries) + random.random()) / tries:
+            total = self._total(request, random)
+            if request.words is None:
+                # A gap is more often a word or two than the rest of a usual text, so the tries crowd at the short end.
+                usual = min(request.most, max(total, 4 * request.fewest))
+                total = min(usual, math.floor(request.fewest * ((usual + 1) / request.fewest) ** share))
+            canvas = self._canvas(request, total, random)
+            found[tuple(canvas.widths)] = canvas
+        return list(found.values())
+
+    def _total(self, request: Request, random: np.random.Generator) -> int:
+        if request.words is not None:
+            return min(max(self._lengths.for_words(request.words, random), request.fewest), request.most)
+        given = sum(map(len, request.tokens))
+        return self._lengths.draw(given + request.fewest, given + request.most, random) - given
+
+    def _canvas(self, request: Request, total: int, random: np.random.Generator) -> Canvas:
+        """Whole words are shared out first, so that the gaps can hold as many as were asked for."""
+        gaps, least = len(request.parts) - 1, self._vocabulary.least_per_word
+        words = 1 + random.multinomial((request.words or gaps) - gaps, shares := random.dirichlet(np.ones(gaps)))
+        spare = random.multinomial(
+            total - least * words.sum(), shares if request.words is None else words / words.sum()
+        )
+        pad, unused = self._vocabulary.pad, self._lengths.longest - total - sum(map(len, request.tokens))
+        return Canvas(request, (least * words + spare).tolist(), () if pad is None else [pad] * unused)
+
+    def _require_possible(self, canvas: Canvas) -> None:
+        if canvas.is_ruled:
+            available = np.where(np.isin(np.arange(len(Kind)), self._vocabulary.present_kinds), 0, -np.inf)
+            words = None if canvas.words is None else np.array([canvas.words])
+            if not best_kinds(canvas.scores(available)[None], words)[1].all():
+                raise InputError("The model's vocabulary has no tokens that fit. Put a space before each gap.")

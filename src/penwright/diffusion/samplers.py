@@ -1,0 +1,64 @@
+"""The strategies of diffusion runs. They hold options only, so that a spec is checked without loading torch."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from penwright.specs import Options, modifier
+
+MAX_STEPS = 100_000
+_Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+
+
+class Sampler(Options):
+    temperature: Annotated[float, Field(ge=0.01, le=100)] = modifier(1.0)
+    min_p: Annotated[float, Field(ge=0, le=1)] = modifier(0.0)
+    """Never guess a token whose probability is below this share of the likeliest one's."""
+    widths: Annotated[int, Field(ge=1, le=256)] = modifier(8)
+    """How many sets of widths are tried for the gaps of a text. The filling that the model likes best is kept."""
+
+    known: ClassVar[dict[str, type["Sampler"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.known[cls.name] = cls
+
+
+class Denoise(Sampler):
+    """D3PM's ancestral sampler (Austin et al. 2021), on an even grid of times."""
+
+    name = "denoise"
+
+    steps: _Steps = 128
+
+
+class Unmask(Sampler):
+    """Absorbing diffusion without a clock. With no options it is the first-hitting sampler (Zheng et al. 2024)."""
+
+    name = "unmask"
+
+    order: Literal["random", "spread", "confidence"] = "random"
+    """Which masks come first. `spread` is a random order in which successive masks lie far apart."""
+    steps: _Steps | None = None
+    """The most passes. By default there is one for each mask."""
+    threshold: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Each pass also reveals every mask whose likeliest token is this likely (Wu et al. 2025)."""
+
+
+class DDIM(Sampler):
+    """Steps along the noise that the estimate implies, and adds none (Song et al. 2021)."""
+
+    name = "ddim"
+
+    steps: _Steps = 32
+    difference: Annotated[float, Field(ge=0, le=MAX_STEPS)] = 0.0
+    """Analog Bits' asymmetric time intervals: the state moves this many steps further than the network is told."""
+
+
+class DDPM(DDIM):
+    """Draws each state from the posterior, given the estimate (Ho et al. 2020)."""
+
+    name = "ddpm"
+
+    variance: Literal["large", "small"] = "large"
+    """That of the forward step, as in Analog Bits' code, or the posterior's own."""

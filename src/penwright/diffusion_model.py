@@ -1,0 +1,219 @@
+"""A loaded diffusion run, which answers the same calls as a `Model`."""
+
+import collections
+import functools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, Unpack
+
+from torch import Tensor
+
+from penwright.data.pictures import open_picture
+from penwright.decoding.jobs import fresh_seed, sample_randoms
+from penwright.decoding.strategies import Auto
+from penwright.decoding.strategy import AnyStrategy, parse_any_strategy
+from penwright.diffusion import jobs
+from penwright.diffusion.canvas import GAP, Planner, Request
+from penwright.diffusion.samplers import Sampler
+from penwright.diffusion.system import Diffusion
+from penwright.engine.vision import ImageEncoder
+from penwright.errors import InputError, OptionError, PromptError
+from penwright.options import GenerateKeywords, GenerateOptions
+from penwright.prompts import as_prompts
+from penwright.records import Generation, Prompt
+
+_Item = TypeVar("_Item")
+_NOT_FOR_DIFFUSION = ("stop", "end_tokens", "chat", "logprobs")
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """Everything that decides one prompt's results."""
+
+    index: int
+    prompt: str
+    request: Request
+    sampler: Sampler
+    seed: int
+    length: int | None
+    image: Any
+
+
+class DiffusionModel:
+    """`penwright.load` makes one from a run of `d3pm` or `analog-bits`."""
+
+    def __init__(self, name: str, diffusion: Diffusion) -> None:
+        self.name, self.diffusion = name, diffusion
+        self._planner = Planner(diffusion.vocabulary, diffusion.lengths)
+
+    def __repr__(self) -> str:
+        return f"DiffusionModel({self.name!r}, process={self.diffusion.blueprint.process!r})"
+
+    def generate(
+        self,
+        prompts: Prompt | Iterable[Prompt] | None = None,
+        strategy: str | AnyStrategy = "auto",
+        **options: Unpack[GenerateKeywords],
+    ) -> list[Generation]:
+        """Write from nothing, continue each prompt, or fill the gaps (___) in it. There are `samples` for each."""
+        return list(self.generate_lazily(prompts, strategy, **options))
+
+    def generate_lazily(
+        self,
+        prompts: Prompt | Iterable[Prompt] | None = None,
+        strategy: str | AnyStrategy = "auto",
+        **options: Unpack[GenerateKeywords],
+    ) -> Iterator[Generation]:
+        """Like `generate`, but hands results over a batch at a time. Every prompt is checked at once."""
+        settings = GenerateOptions(**options)  # type: ignore[arg-type]
+        plans = self._plan(prompts, strategy, settings)
+
+        def results() -> Iterator[Generation]:
+            owners = ((plan, sample) for plan in plans for sample in range(settings.samples))
+            waiting = (job for plan in plans for job in self._jobs(plan, settings.samples, settings.trace))
+            for batch in jobs.in_batches(self.diffusion, waiting, settings.batch_size):
+                collections.deque(jobs.run(self.diffusion, batch), maxlen=0)
+                yield from (self._result(job, *owner, settings) for job, owner in zip(batch, owners, strict=False))
+
+        return results()
+
+    def stream(
+        self, prompt: Prompt | None = None, strategy: str | AnyStrategy = "auto", **options: Unpack[GenerateKeywords]
+    ) -> "Steps[str]":
+        """As `Model.stream`. No word is final before the last step, so the text comes in one piece."""
+        steps = self.watch(prompt, strategy, **options)
+
+        def pieces() -> Iterator[str]:
+            collections.deque(steps, maxlen=0)
+            assert steps.result is not None
+            whole.result = steps.result
+            yield steps.result.text
+
+        return (whole := Steps(pieces()))
+
+    def watch(
+        self, prompt: Prompt | None = None, strategy: str | AnyStrategy = "auto", **options: Unpack[GenerateKeywords]
+    ) -> "Steps[list[str]]":
+        """Yield one text's drafts as it is denoised, each as pieces that keep their places from one to the next.
+
+        Where several widths of gap are tried, the drafts come once the best is known.
+        """
+        settings = GenerateOptions(**options)  # type: ignore[arg-type]
+        if len(plans := self._plan(prompt, strategy, settings)) != 1 or settings.samples != 1:
+            raise OptionError("stream and watch take one prompt and samples=1. Use generate for more.")
+
+        def drafts() -> Iterator[list[str]]:
+            [job], shown = self._jobs(plans[0], 1, keeps_trace=True), 0
+            for _ in (running := jobs.run(self.diffusion, [job])):
+                if len(job.canvases) > 1:
+                    collections.deque(running, maxlen=0)
+                yield from (job.canvases[0].pieces(draft, self.diffusion.vocabulary) for draft in job.drafts[0][shown:])
+                shown = len(job.drafts[0])
+            steps.result = self._result(job, plans[0], 0, settings)
+
+        return (steps := Steps(drafts()))
+
+    def warm_up(self) -> None:
+        """Open the image encoder, if there is one. Nothing is compiled."""
+        if self.diffusion.blueprint.encoder:
+            _ = self._encoder
+
+    def takes(self, strategy: AnyStrategy) -> bool:
+        return type(strategy) in self.diffusion.process.samplers or strategy == Auto()
+
+    def _plan(self, given: Any, spec: str | AnyStrategy, options: GenerateOptions) -> list[_Plan]:
+        if not self.takes(strategy := parse_any_strategy(spec)):
+            names = " or ".join(sampler.name for sampler in self.diffusion.process.samplers)
+            raise OptionError(f"{strategy.spec} does not apply to {self.name}, a diffusion run. Use auto, {names}.")
+        options.refuse(_NOT_FOR_DIFFUSION, f"{self.name}, a diffusion run")
+        prompts, plans = self._prompts(given, options), []
+        each = (options.for_each(name, len(prompts)) for name in ("seed", "length", "image"))
+        request_for = functools.cache(self._planner.request)
+        for index, (prompt, seed, length, image) in enumerate(zip(prompts, *each, strict=True)):
+            try:
+                if not isinstance(prompt, str):
+                    raise InputError(f"A diffusion run takes a prompt as text, not as {prompt!r:.60}.")
+                self._check_image(image)
+                request = request_for(prompt, length, options.min_new_tokens, options.max_new_tokens)
+            except InputError as error:
+                raise PromptError(str(error), index, len(prompts)) from None
+            usual = self.diffusion.process.usual_sampler(
+                self.diffusion.lengths.tokens_per_word, infilling=request.infills, captioning=image is not None
+            )
+            sampler = strategy if isinstance(strategy, Sampler) else usual
+            plans.append(_Plan(index, prompt, request, sampler, fresh_seed() if seed is None else seed, length, image))
+        return plans
+
+    def _prompts(self, given: Any, options: GenerateOptions) -> Sequence[Prompt]:
+        if options.infill is None:
+            return [""] * options.count_of("seed", "length", "image") if given is None else as_prompts(given)
+        if given is not None:
+            raise OptionError("Give prompts or infill, not both.")
+        if whole := [text for text in options.infill if not GAP.search(text)]:
+            raise InputError(
+                f"{whole[0]!r:.80} has no gap to fill. Mark each with three underscores: 'left ___ right'."
+            )
+        return options.infill
+
+    def _check_image(self, image: Any) -> None:
+        if self.diffusion.blueprint.encoder is None:
+            if image is not None:
+                raise OptionError(f"{self.name} was not trained on images.")
+        elif image is None:
+            raise InputError(f"{self.name} writes captions, so it needs an image (--image).")
+        elif isinstance(image, str | os.PathLike) and not os.path.isfile(image):  # noqa: PTH113 - any name may be given
+            raise InputError(f"There is no picture {os.fspath(image)}.")
+
+    def _jobs(self, plan: _Plan, samples: int, keeps_trace: bool) -> Iterator[jobs.Job]:
+        image = None if plan.image is None else self._features(plan.image)
+        for random in sample_randoms(plan.seed, plan.request.tokens, range(samples)):
+            canvases = self._planner.canvases(plan.request, random, plan.sampler.widths)
+            yield jobs.Job(canvases, plan.sampler, random, image, keeps_trace)
+
+    def _features(self, image: Any) -> Tensor:
+        return self._encoder([open_picture(image, self._encoder.size)])[0]
+
+    @functools.cached_property
+    def _encoder(self) -> ImageEncoder:
+        return ImageEncoder(**self.diffusion.blueprint.encoder or {}, device=self.diffusion.device)
+
+    def _result(self, job: jobs.Job, plan: _Plan, sample: int, options: GenerateOptions) -> Generation:
+        [canvas], vocabulary = job.canvases, self.diffusion.vocabulary
+        settings = {
+            "model": self.name,
+            "backend": "eager",
+            "precision": "float32",
+            "device": str(self.diffusion.device),
+            "strategy": plan.sampler.spec,
+            "max_new_tokens": plan.request.most,
+            "min_new_tokens": options.min_new_tokens,
+            "length": plan.length,
+            "chat": False,
+            "answers": plan.request.infills or plan.image is not None,
+            "infill": plan.request.infills,
+            "image": os.fspath(plan.image) if isinstance(plan.image, str | os.PathLike) else None,
+            "seed": plan.seed,
+            "sample": sample,
+        }
+        return Generation(
+            id=plan.index,
+            prompt=plan.prompt,
+            text=canvas.text(job.drafts[0][-1], vocabulary),
+            tokens=vocabulary.unpadded(job.written.tolist()),
+            stop_reason="end",
+            settings=settings,
+            trace=[canvas.pieces(draft, vocabulary) for draft in job.frames] if options.trace else None,
+        )
+
+
+class Steps(Iterator[_Item]):
+    """Once they run out, `result` holds the whole `Generation`."""
+
+    result: Generation | None = None
+
+    def __init__(self, items: Iterator[_Item]) -> None:
+        self._items = items
+
+    def __next__(self) -> _Item:
+        return next(self._items)

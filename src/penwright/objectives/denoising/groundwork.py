@@ -1,0 +1,196 @@
+"""What a diffusion run starts from: nothing, a masked language model, or an earlier run."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, cast, get_args
+
+import numpy as np
+import torch
+from pydantic import Field
+from tokenizers import Tokenizer
+
+from penwright.data.pictures import read_captions
+from penwright.diffusion.denoiser import HEAD_SIZE, Transformer
+from penwright.diffusion.process import Process
+from penwright.diffusion.system import Blueprint, Diffusion
+from penwright.diffusion.vocabulary import Unit, Vocabulary
+from penwright.engine.checkpoint import Checkpoint
+from penwright.engine.teaching import MaskedLM
+from penwright.engine.teaching.pretrained import fingerprint
+from penwright.engine.vision import PATCHES, ImageEncoder
+from penwright.errors import ModelError, OptionError
+from penwright.objectives.denoising.census import Census
+from penwright.objectives.denoising.framing import FEATURES_FILE, TOKENIZER_FILE, DiffusionFramer
+from penwright.objectives.denoising.objective import Denoising
+from penwright.objectives.method import Method
+from penwright.training.corpus import Corpus, Example
+from penwright.training.framing import Tally
+from penwright.training.groundwork import Groundwork
+from penwright.training.objective import Objective
+from penwright.training.settings import LOADING, Settings
+
+DEFAULT_ENCODER = "facebook/dinov2-small"
+_LENGTH, _WIDTH, _LAYERS = 128, 192, 4
+_SIZES = {"characters": 0, "subwords": 8192, "words": 32_768}
+_CHARACTERS_PER_OCCURRENCE = 200_000
+"""A subword is learnt if it occurs once in this many characters, and at least twice."""
+_NOT_FOR_DIFFUSION = ("lora", "source", "valid_source", "target_field", "separator", "replies_only", "end_token")
+_FOR_A_NEW_NETWORK = ("tokenizer", "vocabulary", "width", "layers", "padded", "encoder", "image_size")
+
+
+class DiffusionMethod(Method):
+    tokenizer: str | None = None
+    """characters, words or subwords (the default), learnt from the data; or a model whose tokenizer to take."""
+    vocabulary: Annotated[int, Field(ge=2, le=1 << 20)] | None = None
+    """The most tokens to learn: by default 8,192 subwords or 32,768 words."""
+    width: Annotated[int, Field(ge=HEAD_SIZE, le=8192, multiple_of=HEAD_SIZE)] | None = None
+    """Of the denoiser, by default 192."""
+    layers: Annotated[int, Field(ge=1, le=128)] | None = None
+    """By default 4."""
+    padded: bool | None = None
+    """Pad every text to the longest, and let the denoiser choose where it ends. By default, only captions are."""
+    encoder: str | None = None
+    """The pretrained model that reads the pictures, by default facebook/dinov2-small."""
+    image_size: Annotated[int, Field(ge=16, le=2048)] | None = None
+    """The side of the square that they are scaled to. By default the encoder's own."""
+
+    def __post_init__(self) -> None:
+        if self.vocabulary and self.tokenizer not in (None, "subwords", "words"):
+            raise OptionError("vocabulary applies only to subwords and words")
+
+    def process(self) -> tuple[str, dict[str, Any]]:
+        """Its name and options, as a `Blueprint` has them."""
+        raise NotImplementedError
+
+    def fit(self, process: Process, census: Census) -> None:
+        """Fill the buffers of a new process."""
+
+    def groundwork(self, settings: Settings, device: torch.device) -> Groundwork:
+        for name in _NOT_FOR_DIFFUSION:
+            if getattr(settings, name) != Settings.__dataclass_fields__[name].default:
+                raise OptionError(f"{name} does not apply to {self.name}, which learns from plain texts or captions.")
+        if settings.model and (given := [name for name in _FOR_A_NEW_NETWORK if getattr(self, name) is not None]):
+            raise OptionError(f"{given[0]} does not apply together with a model to start from, which has its own.")
+        return _DiffusionGroundwork(self, settings, device)
+
+
+class _DiffusionGroundwork(Groundwork):
+    def __init__(self, method: DiffusionMethod, settings: Settings, device: torch.device) -> None:
+        super().__init__(settings)
+        self._method, self._device, self.model = method, device, settings.model
+        self._masked_lm, self._earlier = self._open_model()
+        start = self._earlier or self._masked_lm
+        self.fingerprint = start and fingerprint(start)
+        self._encoder = self._open_encoder()
+        self._padded = self._encoder is not None if method.padded is None else method.padded
+        window = self._masked_lm.window if self._masked_lm else 8192
+        self.max_length = settings.max_length or min(window, _LENGTH)
+        if self.max_length > window:
+            raise OptionError(f"max_length={self.max_length} is more than the model's window of {window:,}.")
+        self._framer = DiffusionFramer(
+            self._given_vocabulary() or self._learn, self._encoder, self.max_length, truncate=settings.truncate
+        )
+
+    def read(self, names: Sequence[str]) -> Iterator[Any]:
+        if self._encoder is None:
+            return super().read(names)
+        settings = self.settings
+        return read_captions(
+            getattr(settings, names[0]), settings.images, field=settings.field, encoding=settings.encoding
+        )
+
+    def frame(self, items: Iterable[Any], tally: Tally, folder: Path) -> Iterator[Example]:
+        return self._framer.frame(items, tally, folder)
+
+    def objective(self, data: Corpus, valid: Corpus | None, tally: Tally, folder: Path) -> Objective:
+        longest = max(data.longest, valid.longest if valid else 0)
+        if diffusion := self._earlier:
+            lengths = Census(data, diffusion.vocabulary).lengths(longest)
+            diffusion.blueprint = dataclasses.replace(diffusion.blueprint, lengths=lengths)
+        else:
+            diffusion = self._new(data, longest, folder)
+        images = None
+        if self._encoder:
+            images = np.memmap(folder / FEATURES_FILE, np.float16, "r").reshape(-1, PATCHES, self._encoder.features)
+        objective = Denoising(diffusion.to(self._device), images)
+        if network := diffusion.blueprint.network:
+            objective.learning_rate = float(f"{min(2.5e-3, 0.3 / network['width']) / (4 if self._earlier else 1):.2g}")
+            objective.epochs = 3 if self._earlier else 20
+        else:
+            objective.learning_rate = 1e-4
+        objective.batch_factor = 2 * (data.mean_size / longest if diffusion.blueprint.padded else 1)
+        return objective
+
+    def _new(self, data: Corpus, longest: int, folder: Path) -> Diffusion:
+        method, masked_lm, encoder = self._method, self._masked_lm, self._encoder
+        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+        vocabulary = Vocabulary(tokenizer, masked_lm.size if masked_lm else None, padded=self._padded)
+        census, (name, options) = Census(data, vocabulary), method.process()
+        network = {"width": method.width or _WIDTH, "layers": method.layers or _LAYERS}
+        blueprint = Blueprint(
+            process=name,
+            options=options | ({"mask": masked_lm.mask} if masked_lm else {}),
+            network=None if masked_lm else network | {"image_features": encoder.features if encoder else 0},
+            lengths=census.lengths(longest),
+            padded=self._padded,
+            encoder=encoder and encoder.stated,
+        )
+        diffusion = Diffusion(blueprint, vocabulary, masked_lm, self.settings.dropout or 0.0)
+        method.fit(diffusion.process, census)
+        if (
+            isinstance(denoiser := diffusion.denoiser, Transformer)
+            and diffusion.process.ports.outputs == vocabulary.size
+        ):
+            denoiser.head.bias.detach().copy_(census.frequencies(longest).log())
+        return diffusion
+
+    def _open_model(self) -> tuple[MaskedLM | None, Diffusion | None]:
+        if self.model is None:
+            return None, None
+        checkpoint = Checkpoint(*(getattr(self.settings, option) for option in LOADING))
+        name, options = self._method.process()
+        if not checkpoint.is_diffusion():
+            if name != "absorbing":
+                raise OptionError(
+                    f"Only d3pm with the absorbing kernel can start from a masked language model. Leave --model out, "
+                    f"or take just its tokenizer with --tokenizer {self.model}."
+                )
+            return MaskedLM(checkpoint, self._device, self.settings.dropout), None
+        earlier = Diffusion.open(checkpoint, self._device, self.settings.dropout)
+        if earlier.blueprint.process != name or not options.items() <= earlier.blueprint.options.items():
+            stated = ", ".join(f"{key}={value}" for key, value in earlier.blueprint.options.items())
+            raise OptionError(f"{self.model} learnt another process ({stated}). Give the objective that trained it.")
+        return earlier.masked_lm, earlier
+
+    def _open_encoder(self) -> ImageEncoder | None:
+        method, data = self._method, self.settings.data
+        has_images = self.settings.images is not None or (isinstance(data, str) and os.path.isdir(data))  # noqa: PTH112
+        if self.model is not None:
+            stated = self._earlier and self._earlier.blueprint.encoder
+            if has_images != bool(stated):
+                raise OptionError(f"{self.model} {'needs' if stated else 'cannot read'} images.")
+            return ImageEncoder(**stated, device=self._device) if stated else None
+        if not has_images and (method.encoder or method.image_size):
+            raise OptionError("encoder and image_size apply only to pictures. Give --images, or a folder as --data.")
+        return ImageEncoder(method.encoder or DEFAULT_ENCODER, method.image_size, self._device) if has_images else None
+
+    def _given_vocabulary(self) -> Vocabulary | None:
+        if self._earlier:
+            return self._earlier.vocabulary
+        if self._masked_lm:
+            return Vocabulary(Tokenizer.from_str(self._masked_lm.tokenizer.backend_tokenizer.to_str()))
+        if (name := self._method.tokenizer) in (None, *get_args(Unit)):
+            return None
+        try:
+            return Vocabulary(Checkpoint(str(name)).tokenizer().backend_tokenizer)
+        except (ModelError, AttributeError) as error:
+            raise OptionError(
+                f"tokenizer is characters, words, subwords or a model with a tokenizer.json. {error}"
+            ) from error
+
+    def _learn(self, texts: Iterable[str], characters: int) -> Vocabulary:
+        unit = cast(Unit, self._method.tokenizer or "subwords")
+        fewest = 2 if self._method.vocabulary else max(2, characters // _CHARACTERS_PER_OCCURRENCE)
+        return Vocabulary.learn(texts, unit, self._method.vocabulary or _SIZES[unit], fewest)

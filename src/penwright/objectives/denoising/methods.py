@@ -1,0 +1,67 @@
+"""The options of the diffusion objectives."""
+
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field
+
+from penwright.diffusion.d3pm import Substituting
+from penwright.diffusion.process import Process
+from penwright.errors import OptionError
+from penwright.objectives.denoising.census import Census
+from penwright.objectives.denoising.fitting import fit_kernel
+from penwright.objectives.denoising.groundwork import DiffusionMethod
+
+_TIMESTEPS, _NEIGHBOURS, _ABSORBING_HYBRID = 1000, 5, 0.01
+
+
+class D3PM(DiffusionMethod):
+    """Discrete diffusion (Austin et al. 2021)."""
+
+    name = "d3pm"
+
+    kernel: Literal["absorbing", "uniform", "gaussian", "embedding"] = "absorbing"
+    timesteps: Annotated[int, Field(ge=2, le=4000)] | None = None
+    """By default 1,000, and continuous time for the absorbing kernel."""
+    hybrid: Annotated[float, Field(ge=0, le=1000)] | None = None
+    """The weight of the cross-entropy against one step's divergence: by default 0, or 0.01 for absorbing in steps."""
+    order: Literal["alphabet", "frequency"] | None = None
+    """Which tokens are neighbours under the Gaussian kernel. By default the alphabet decides."""
+    neighbours: Annotated[int, Field(ge=1, le=64)] | None = None
+    """Of each token under the embedding kernel, by default 5."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option, kernel in (("order", "gaussian"), ("neighbours", "embedding")):
+            if getattr(self, option) is not None and self.kernel != kernel:
+                raise OptionError(f"{option} applies only to kernel={kernel}")
+        if self.hybrid and self.kernel == "absorbing" and not self.timesteps:
+            raise OptionError("hybrid is weighed against one step, so with the absorbing kernel it needs timesteps")
+
+    def process(self) -> tuple[str, dict[str, Any]]:
+        if self.kernel == "absorbing":
+            usual = _ABSORBING_HYBRID if self.timesteps else 0.0
+            return "absorbing", {"timesteps": self.timesteps, "hybrid": usual if self.hybrid is None else self.hybrid}
+        options = {"kernel": self.kernel, "timesteps": self.timesteps or _TIMESTEPS, "hybrid": self.hybrid or 0.0}
+        return "substituting", options | {"neighbours": self.neighbours or _NEIGHBOURS}
+
+    @torch.no_grad()
+    def fit(self, process: Process, census: Census) -> None:
+        if isinstance(process, Substituting):
+            fit_kernel(process.kernel, census, by_frequency=self.order == "frequency")
+
+
+class AnalogBits(DiffusionMethod):
+    """Gaussian diffusion on the bits of each token's id (Chen et al. 2022)."""
+
+    name = "analog-bits"
+
+    self_conditioning: bool = True
+    """The network also reads its own last estimate."""
+    scale: Annotated[float, Field(ge=0.01, le=100)] = 0.5
+    """A bit is plus or minus this. Less makes every time noisier."""
+    output: Literal["softmax", "bits"] = "softmax"
+    """A softmax over the tokens, whose mean code is the estimate, or the bits themselves under a squared error."""
+
+    def process(self) -> tuple[str, dict[str, Any]]:
+        return "analog-bits", {"scale": self.scale, "output": self.output, "self_conditioning": self.self_conditioning}

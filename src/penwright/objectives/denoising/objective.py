@@ -1,0 +1,54 @@
+"""The objective of every diffusion process."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from penwright.diffusion.process import Lesson
+from penwright.diffusion.system import Diffusion
+from penwright.engine.frontier import batches
+from penwright.engine.teaching import sum_over_head
+from penwright.training.corpus import Example
+from penwright.training.objective import Loss, Objective, Step
+
+
+class Denoising(Objective):
+    """Its loss is in nats for each token. The part called `bound` leaves out what a text's length costs."""
+
+    def __init__(self, diffusion: Diffusion, images: np.ndarray | None) -> None:
+        """`images` are the features of all pictures. An example's source is its row among them."""
+        super().__init__()
+        self.diffusion, self._images = diffusion, images
+
+    def losses(self, step: Step) -> Iterator[Loss]:
+        diffusion, count = self.diffusion, len(step.batch)
+        # Times that are spread evenly over the batch make the loss far less noisy (Kingma et al. 2021).
+        spread = (step.random.permutation(count) + 1 - step.random.random()) / count
+        texts = [diffusion.framed(example.tokens) for example in step.batch]
+        randoms, total = step.random.spawn(count), sum(map(len, texts))
+        places = {id(example): place for place, example in enumerate(step.batch)}
+        for some in batches([places[id(one)] for one in step.own], lambda place: len(texts[place]), step.pass_tokens):
+            own = [texts[place] for place in some]
+            images = self._features([step.batch[place] for place in some])
+            batch = diffusion.batch(own, [randoms[place] for place in some], images)
+            yield self._loss(
+                diffusion.process.teach(diffusion.denoiser, np.concatenate(own), batch, spread[some]), total
+            )
+
+    def export(self, folder: Path) -> None:
+        self.diffusion.save(folder)
+
+    def _loss(self, lesson: Lesson, total: int) -> Loss:
+        def terms(outputs: Tensor, which: slice) -> Tensor:
+            return torch.stack([part.sum() for part in lesson.terms(outputs, which)])
+
+        process = self.diffusion.process
+        size = process.ports.outputs * process.memory
+        loss, (main, _) = sum_over_head(self.diffusion.denoiser, lesson.features, size, terms)
+        return Loss(loss / total, {"bound" if process.has_bound else "denoising": main / total})
+
+    def _features(self, examples: Sequence[Example]) -> list[Tensor]:
+        return [] if self._images is None else [torch.tensor(self._images[one.source[0]]) for one in examples]
