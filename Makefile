@@ -25,6 +25,7 @@ bench: .venv/all.installed .peers/installed
 	$(BIN)/python benchmarks/metrics.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/training.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/cont.py $(BENCH_OPTIONS)
+	$(BIN)/python benchmarks/diffusion.py
 
 # Records transformers 4.55.4's tokens again, and checks ours against them.
 parity: .venv/all.installed .peers/installed

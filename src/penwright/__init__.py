@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from penwright.decoding.strategies import Greedy as Greedy
     from penwright.decoding.strategies import Sample as Sample
     from penwright.decoding.strategy import Strategy as Strategy
+    from penwright.decoding.strategy import parse_any_strategy as parse_any_strategy
     from penwright.decoding.strategy import parse_strategy as parse_strategy
     from penwright.decoding.strategy import register as register
     from penwright.decoding.tree import Hypothesis as Hypothesis
@@ -75,7 +76,7 @@ _EXPORTS = {
     "comparison": "compare",
     "decoding.filters": "History",
     "decoding.strategies": "MBR Amateur Auto Beam Calibrated Cont Contrastive Diverse Greedy Sample",
-    "decoding.strategy": "Strategy parse_strategy register",
+    "decoding.strategy": "Strategy parse_any_strategy parse_strategy register",
     "decoding.tree": "Hypothesis Tree",
     "diffusion.samplers": "DDIM DDPM Denoise Unmask",
     "diffusion_model": "DiffusionModel",

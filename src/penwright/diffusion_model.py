@@ -2,8 +2,9 @@
 
 import collections
 import functools
+import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar, Unpack
 
@@ -14,16 +15,17 @@ from penwright.decoding.jobs import fresh_seed, sample_randoms
 from penwright.decoding.strategies import Auto
 from penwright.decoding.strategy import AnyStrategy, parse_any_strategy
 from penwright.diffusion import jobs
-from penwright.diffusion.canvas import GAP, Planner, Request
+from penwright.diffusion.canvas import Planner, Request
 from penwright.diffusion.samplers import Sampler
 from penwright.diffusion.system import Diffusion
 from penwright.engine.vision import ImageEncoder
 from penwright.errors import InputError, OptionError, PromptError
-from penwright.options import GenerateKeywords, GenerateOptions
-from penwright.prompts import as_prompts
+from penwright.options import FOR_EACH_PROMPT, GenerateKeywords, GenerateOptions
+from penwright.prompts import prompts_of
 from penwright.records import Generation, Prompt
 
 _Item = TypeVar("_Item")
+_KEPT_PICTURES = 1024
 _NOT_FOR_DIFFUSION = ("stop", "end_tokens", "chat", "logprobs")
 
 
@@ -46,6 +48,7 @@ class DiffusionModel:
     def __init__(self, name: str, diffusion: Diffusion) -> None:
         self.name, self.diffusion = name, diffusion
         self._planner = Planner(diffusion.vocabulary, diffusion.lengths)
+        self._seen: dict[bytes, Tensor] = {}
 
     def __repr__(self) -> str:
         return f"DiffusionModel({self.name!r}, process={self.diffusion.blueprint.process!r})"
@@ -127,8 +130,8 @@ class DiffusionModel:
             names = " or ".join(sampler.name for sampler in self.diffusion.process.samplers)
             raise OptionError(f"{strategy.spec} does not apply to {self.name}, a diffusion run. Use auto, {names}.")
         options.refuse(_NOT_FOR_DIFFUSION, f"{self.name}, a diffusion run")
-        prompts, plans = self._prompts(given, options), []
-        each = (options.for_each(name, len(prompts)) for name in ("seed", "length", "image"))
+        prompts, plans = prompts_of(given, options), []
+        each = (options.for_each(name, len(prompts)) for name in FOR_EACH_PROMPT)
         request_for = functools.cache(self._planner.request)
         for index, (prompt, seed, length, image) in enumerate(zip(prompts, *each, strict=True)):
             try:
@@ -144,17 +147,6 @@ class DiffusionModel:
             sampler = strategy if isinstance(strategy, Sampler) else usual
             plans.append(_Plan(index, prompt, request, sampler, fresh_seed() if seed is None else seed, length, image))
         return plans
-
-    def _prompts(self, given: Any, options: GenerateOptions) -> Sequence[Prompt]:
-        if options.infill is None:
-            return [""] * options.count_of("seed", "length", "image") if given is None else as_prompts(given)
-        if given is not None:
-            raise OptionError("Give prompts or infill, not both.")
-        if whole := [text for text in options.infill if not GAP.search(text)]:
-            raise InputError(
-                f"{whole[0]!r:.80} has no gap to fill. Mark each with three underscores: 'left ___ right'."
-            )
-        return options.infill
 
     def _check_image(self, image: Any) -> None:
         if self.diffusion.blueprint.encoder is None:
@@ -172,7 +164,14 @@ class DiffusionModel:
             yield jobs.Job(canvases, plan.sampler, random, image, keeps_trace)
 
     def _features(self, image: Any) -> Tensor:
-        return self._encoder([open_picture(image, self._encoder.size)])[0]
+        """Of the last few pictures they are kept, since strategies are often compared on the same ones."""
+        picture = open_picture(image, self._encoder.size)
+        if (features := self._seen.pop(key := hashlib.sha256(picture.tobytes()).digest(), None)) is None:
+            [features] = self._encoder([picture])
+        self._seen[key] = features
+        if len(self._seen) > _KEPT_PICTURES:
+            del self._seen[next(iter(self._seen))]
+        return features
 
     @functools.cached_property
     def _encoder(self) -> ImageEncoder:

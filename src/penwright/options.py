@@ -1,16 +1,19 @@
 """The options of `generate` and `stream` that do not belong to a strategy."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, TypedDict
 
 from pydantic import BeforeValidator, Field
 
-from penwright.errors import OptionError
+from penwright.errors import InputError, OptionError
 from penwright.specs import Options
 
 DEFAULT_NEW_TOKENS = 128
 DEFAULT_REPLY_TOKENS = 512
 MAX_SAMPLES = 100_000
+FOR_EACH_PROMPT = ("seed", "length", "image")
+GAP = re.compile(r"[_＿]{3,}")
 
 
 class GenerateKeywords(TypedDict, total=False):
@@ -29,6 +32,12 @@ class GenerateKeywords(TypedDict, total=False):
     infill: str | Sequence[str] | None
     image: Any
     trace: bool
+
+
+def require_gaps(texts: Sequence[str]) -> Sequence[str]:
+    if whole := [text for text in texts if not GAP.search(text)]:
+        raise InputError(f"{whole[0]!r:.80} has no gap to fill. Mark each with three underscores: 'left ___ right'.")
+    return texts
 
 
 def _several(value: Any) -> Any:
@@ -83,10 +92,6 @@ class GenerateOptions(Options):
         if len(values) != prompts:
             raise OptionError(f"{name} has {len(values)} values for {prompts} prompts. Give one, or one for each.")
         return values
-
-    def count_of(self, *names: str) -> int:
-        """How many prompts these options imply."""
-        return next((len(value) for name in names if isinstance(value := getattr(self, name), tuple)), 1)
 
     def refuse(self, names: Iterable[str], model: str) -> None:
         for name in names:

@@ -10,7 +10,8 @@ from typing import Any, cast
 import jinja2
 
 from penwright.data.turns import as_messages, split_turns
-from penwright.errors import InputError
+from penwright.errors import InputError, OptionError
+from penwright.options import FOR_EACH_PROMPT, GenerateOptions, require_gaps
 from penwright.records import Message, Prompt
 
 MAX_CHARACTERS_PER_TOKEN = 128
@@ -32,6 +33,16 @@ def as_prompts(given: Any) -> list[Prompt]:
         return [cast(Prompt, given)]
     listed = [_plain(item) for item in given]
     return [listed] if listed and isinstance(listed[0], numbers.Integral | Mapping) else listed
+
+
+def prompts_of(given: Any, options: GenerateOptions) -> Sequence[Prompt]:
+    """Where prompts may be left out: there are then as many empty ones as the options have values for."""
+    if options.infill is not None:
+        if given is not None:
+            raise OptionError("Give prompts or infill, not both.")
+        return require_gaps(options.infill)
+    counts = (len(value) for name in FOR_EACH_PROMPT if isinstance(value := getattr(options, name), tuple))
+    return [""] * next(counts, 1) if given is None else as_prompts(given)
 
 
 class PromptEncoder:

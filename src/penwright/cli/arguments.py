@@ -14,8 +14,11 @@ from penwright.errors import InputError, OptionError, PromptError
 
 if TYPE_CHECKING:
     from penwright.data import Row
+    from penwright.diffusion_model import DiffusionModel
     from penwright.model import Model
     from penwright.options import GenerateKeywords
+
+NO_PROMPT = "Give a prompt, or a file of prompts with --input."
 
 
 @Parameter(name="*", group="Input")
@@ -40,7 +43,7 @@ class InputArguments:
             if self != InputArguments():
                 raise OptionError("--target, --target-field, --field and --encoding apply only together with --input.")
             if not typed:
-                raise InputError("Give a prompt, or a file of prompts with --input.")
+                raise InputError(NO_PROMPT)
             return [Row(id=index, value=text, references=(), line=0, fields={}) for index, text in enumerate(typed)]
         if typed:
             raise OptionError("Give prompts or --input, not both.")
@@ -105,6 +108,36 @@ class DecodingArguments:
         return keywords
 
 
+@Parameter(name="*", group="Diffusion runs")
+@dataclass(frozen=True, kw_only=True)
+class DiffusionArguments:
+    length: int | None = None
+    """Write exactly this many words."""
+    infill: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+    """A text with gaps to fill, as in 'left ___ right'. May be repeated."""
+    image: list[str] | None = None
+    """A picture to caption, or a folder of them, whose own captions become references. May be repeated."""
+
+    def read(self, typed: Sequence[str], source: InputArguments) -> tuple[list["Row"] | None, "GenerateKeywords"]:
+        """The rows, and the options that go with them. None is for texts that start from nothing."""
+        from penwright.options import GenerateKeywords, GenerateOptions, require_gaps
+
+        GenerateOptions(length=self.length)
+        has_prompts, options = bool(typed) or source != InputArguments(), GenerateKeywords(length=self.length)
+        if self.infill and has_prompts:
+            raise OptionError("Give prompts or --infill, not both. A prompt may have gaps too.")
+        rows = source.read(require_gaps(self.infill or ()) or typed) if self.infill or has_prompts else None
+        if not self.image:
+            return rows, options
+        if rows and len(rows) > 1:
+            raise OptionError("With --image, give one prompt at most. It starts the caption of every picture.")
+        from penwright.data.pictures import read_pictures
+
+        pictures = [row for name in self.image for row in read_pictures(name)]
+        options["image"] = [row.id for row in pictures]
+        return [dataclasses.replace(row, value=rows[0].value if rows else "") for row in pictures], options
+
+
 @Parameter(name="*", group="Loading")
 @dataclass(frozen=True, kw_only=True)
 class LoadingArguments:
@@ -121,7 +154,7 @@ class LoadingArguments:
     allow_pickle: bool = False
     """Open pickled weights, which can run code."""
 
-    def load(self, name: str) -> "Model":
+    def load(self, name: str) -> "Model | DiffusionModel":
         # Importing torch and transformers makes a million objects that never die, and collecting among them is wasted.
         gc.disable()
         try:

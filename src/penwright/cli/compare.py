@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from penwright.cli.arguments import DecodingArguments, InputArguments, LoadingArguments
+from penwright.cli.arguments import NO_PROMPT, DecodingArguments, DiffusionArguments, InputArguments, LoadingArguments
 from penwright.cli.terminal import printable, show, show_json, tell, with_progress
 from penwright.defaults import DEFAULT_MODEL
-from penwright.errors import OptionError
+from penwright.errors import InputError, OptionError
 
 if TYPE_CHECKING:
     from penwright.comparison import Comparison
@@ -22,6 +22,7 @@ def compare(
     task: Annotated[bool | None, Parameter(negative="--no-task")] = None,
     source: InputArguments = InputArguments(),
     decoding: DecodingArguments = DecodingArguments(),
+    diffusion: DiffusionArguments = DiffusionArguments(),
     loading: LoadingArguments = LoadingArguments(),
     json: Annotated[bool, Parameter(group="Output")] = False,
     report: Annotated[Path | None, Parameter(group="Output")] = None,
@@ -31,10 +32,11 @@ def compare(
     """Set strategies and models side by side, and beside human text.
 
     Args:
-        prompt: Text to continue, or to answer if the model is tuned for chat.
+        prompt: Text to continue, or to answer if the model is tuned for chat. Without any, each setting writes
+            --samples texts from nothing.
         model: A name on the Hugging Face Hub, or a folder. May be repeated.
         strategy: A spec, or a sweep such as 'contrastive:alpha=0.4|0.6'. May be repeated. By default greedy, beam
-            search, nucleus sampling, contrastive search and auto.
+            search, nucleus sampling, contrastive search and auto. Each model runs those of its kind.
         metric: A name or spec. May be repeated. By default diversity, gen-ppl, coherence and length; for a task, chrf,
             bleu, rouge-l and length.
         task: The references are answers to match, not continuations. By default, yes for encoder-decoder models and
@@ -46,10 +48,12 @@ def compare(
     """
     from penwright import comparison
     from penwright.comparison.ratings import key_path
-    from penwright.comparison.running import DEFAULT_STRATEGIES
     from penwright.report import check_report, comparison_page, write_report
 
-    options, rows = decoding.keywords(), source.read(prompt)
+    options, (rows, own) = decoding.keywords(), diffusion.read(prompt, source)
+    if rows is None and not model:
+        raise InputError(NO_PROMPT)
+    infill = None if diffusion.image else diffusion.infill
     if key and not sheet:
         raise OptionError("--key applies only together with --sheet.")
     if sheet:
@@ -59,18 +63,18 @@ def compare(
         if sheet and report.resolve() in (sheet.resolve(), key_path(sheet, key).resolve()):
             raise OptionError(f"{report} cannot hold both the report and the rating sheet or its key.")
 
-    with source.naming_lines(rows):
+    with source.naming_lines(rows or ()):
         found = comparison.compare(
-            [row.value for row in rows],
-            strategy or DEFAULT_STRATEGIES,
+            None if rows is None or infill else [row.value for row in rows],
+            strategy,
             models=model or DEFAULT_MODEL,
-            references=[row.references for row in rows],
-            ids=[row.id for row in rows],
+            references=[row.references for row in rows] if rows else None,
+            ids=[row.id for row in rows] if rows else None,
             metrics=metric,
             task=task,
             load=loading.load,
             progress=with_progress,
-            **options,
+            **options | own | {"infill": infill},
         )
     if report:
         write_report(report, comparison_page(found))

@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from penwright.cli.arguments import DecodingArguments, InputArguments, LoadingArguments
-from penwright.cli.terminal import show, show_json, with_progress
+from penwright.cli.arguments import NO_PROMPT, DecodingArguments, DiffusionArguments, InputArguments, LoadingArguments
+from penwright.cli.terminal import show, show_drafts, show_json, with_progress
 from penwright.defaults import DEFAULT_MODEL
-from penwright.errors import OptionError
+from penwright.errors import InputError, OptionError
 from penwright.records import Generation
 
 
@@ -20,27 +20,34 @@ def generate(
     strategy: str = "auto",
     source: InputArguments = InputArguments(),
     decoding: DecodingArguments = DecodingArguments(),
+    diffusion: DiffusionArguments = DiffusionArguments(),
     loading: LoadingArguments = LoadingArguments(),
     json: Annotated[bool, Parameter(group="Output")] = False,
     output: Annotated[Path | None, Parameter(group="Output")] = None,
     overwrite: Annotated[bool, Parameter(group="Output")] = False,
     logprobs: Annotated[bool, Parameter(group="Output")] = False,
+    watch: Annotated[bool, Parameter(group="Diffusion runs")] = False,
 ) -> None:
     """Continue prompts, or answer them.
 
     Args:
-        prompt: Text to continue, or to answer if the model is tuned for chat.
+        prompt: Text to continue, or to answer if the model is tuned for chat. A diffusion run needs none.
         model: A name on the Hugging Face Hub, or a folder.
         strategy: A spec such as greedy, beam:width=10, sample:top_p=0.95 or contrastive:k=8,alpha=0.6.
         json: Print JSON Lines.
         output: Write JSON Lines to this file.
         overwrite: Replace the output file if it exists.
         logprobs: Add each token's log-probability to the JSON.
+        watch: Show one text as it is denoised.
     """
-    from penwright.data import write_jsonl
-    from penwright.decoding.strategy import parse_strategy
+    from penwright.data import Row, write_jsonl
+    from penwright.decoding.strategy import parse_any_strategy
 
-    chosen, options, rows = parse_strategy(strategy), decoding.keywords(), source.read(prompt)
+    chosen, options = parse_any_strategy(strategy), decoding.keywords()
+    given, own = diffusion.read(prompt, source)
+    if given is None and model == DEFAULT_MODEL:
+        raise InputError(NO_PROMPT)
+    rows, options = given or [Row(0, "", (), 0, {})], options | own
     if str(output) == "-":
         json, output = True, None
     as_text = not json and output is None
@@ -49,15 +56,32 @@ def generate(
     options["logprobs"] = logprobs
     total = len(rows) * decoding.samples
 
+    if watch and (total > 1 or not as_text):
+        raise OptionError("--watch shows one text, so it goes with neither several texts, --json nor --output.")
+
+    def load() -> Any:
+        loaded = loading.load(model)
+        if not hasattr(loaded, "diffusion"):
+            if diffusion.infill or diffusion.image or watch:
+                raise OptionError(
+                    f"--infill, --image and --watch do not apply to {model}, which is not a diffusion run."
+                )
+            if given is None:
+                raise InputError(NO_PROMPT)
+        return loaded
+
     def results() -> Iterator[Generation]:
-        found = loading.load(model).generate_lazily([row.value for row in rows], chosen, **options)
+        found = load().generate_lazily([row.value for row in rows], chosen, **options)
         for index, result in enumerate(with_progress(found, total, "Generating") if total > 1 else found):
             row = rows[index // decoding.samples]
             yield dataclasses.replace(result, id=row.id, references=row.references)
 
     with source.naming_lines(rows):
-        if as_text and total == 1:
-            for piece in loading.load(model).stream(rows[0].value, chosen, **options):
+        if watch:
+            show_drafts(drafts := load().watch(rows[0].value, chosen, **options))
+            show(drafts.result.text)
+        elif as_text and total == 1:
+            for piece in load().stream(rows[0].value, chosen, **options):
                 show(piece, end="")
             show("")
         elif output is not None:

@@ -3,7 +3,8 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -38,6 +39,27 @@ def show_json(value: Any) -> None:
 
 def tell(message: str) -> None:
     print(f"penwright: {printable(message)}", file=sys.stderr)
+
+
+def show_drafts(drafts: Iterable[Sequence[str]]) -> None:
+    """Redraw a text in place with its changes in colour, slowly enough to follow. A file gets a line for each draft."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    if not (console := Console(stderr=True)).is_terminal:
+        for draft in drafts:
+            print(printable("".join(draft)), file=sys.stderr)
+        return
+    before: Sequence[str] = ()
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        for count, draft in enumerate(drafts):
+            pairs = zip(draft, before or draft, strict=True)
+            live.update(Text.assemble(*((printable(new), "" if new == old else "bold yellow") for new, old in pairs)))
+            live.refresh()
+            # Ten steps and a thousand should both take a few seconds.
+            time.sleep(1 / (4 + count))
+            before = draft
 
 
 def with_progress(items: Iterable[_Item], total: int, description: str) -> Iterator[_Item]:

@@ -53,12 +53,12 @@ def train(
     """Train a model on your text. The same command resumes a run that was stopped.
 
     Args:
-        objective: mle, simctg, unlikelihood, cont, naive-cl, dropout-cl, ssmba or claps, with any options:
-            simctg:margin=0.3.
-        out: The folder for the run, which ends up as an ordinary model.
+        objective: mle, simctg, unlikelihood, cont, naive-cl, dropout-cl, ssmba, claps, d3pm or analog-bits, with any
+            options: simctg:margin=0.3.
+        out: The folder for the run, which ends up as a model that --model opens.
         config: A TOML file of options, which those given here override.
         json: Print the result as one JSON object.
-        options: An option of the objective, such as --margin 0.3.
+        options: An option of the objective, such as --margin 0.3 or --kernel uniform.
     """
     started = time.monotonic()
     given = {name: value for name, value in dataclasses.asdict(flags).items() if value is not None}

@@ -6,41 +6,45 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, Unpack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, cast
 
 from penwright.comparison import scoring
 from penwright.comparison.results import HUMAN, Comparison, System
 from penwright.comparison.settings import Setting, expand_settings, model_labels
 from penwright.comparison.verdict import decide
-from penwright.decoding.strategy import Strategy
+from penwright.decoding.strategy import AnyStrategy
 from penwright.defaults import DEFAULT_MODEL
 from penwright.errors import InputError, OptionError
 from penwright.metrics.alignment import References, listed
 from penwright.metrics.evaluation import Metrics, named_metrics
-from penwright.options import GenerateKeywords, GenerateOptions
-from penwright.prompts import as_prompts
+from penwright.options import FOR_EACH_PROMPT, GAP, GenerateKeywords, GenerateOptions
+from penwright.prompts import prompts_of
 from penwright.records import Generation, Prompt
 
 if TYPE_CHECKING:
+    from penwright.diffusion_model import DiffusionModel
     from penwright.model import Model
 
-ModelOrName: TypeAlias = "Model | str | os.PathLike[str]"
+AnyModel: TypeAlias = "Model | DiffusionModel"
+ModelOrName: TypeAlias = "AnyModel | str | os.PathLike[str]"
 Progress: TypeAlias = Callable[[Iterable[Generation], int, str], Iterable[Generation]]
 
 DEFAULT_STRATEGIES = ("greedy", "beam:width=4", "sample:top_p=0.95", "contrastive", "auto")
+TRACED = 3
+"""A diffusion run keeps the drafts of this many texts, for the report."""
 
 
 def compare(
-    prompts: Prompt | Iterable[Prompt],
-    strategies: str | Strategy | Iterable[str | Strategy] = DEFAULT_STRATEGIES,
+    prompts: Prompt | Iterable[Prompt] | None = None,
+    strategies: str | AnyStrategy | Iterable[str | AnyStrategy] | None = None,
     *,
     models: "ModelOrName | Iterable[ModelOrName]" = DEFAULT_MODEL,
     references: References | None = None,
     ids: Sequence[str | int] | None = None,
     metrics: Metrics = None,
     task: bool | None = None,
-    load: "Callable[[str], Model] | None" = None,
+    load: "Callable[[str], AnyModel] | None" = None,
     progress: Progress = lambda results, total, name: results,
     **options: Unpack[GenerateKeywords],
 ) -> Comparison:
@@ -49,10 +53,11 @@ def compare(
     A spec may be a sweep: `contrastive:alpha=0.4|0.6`. A model that is given by name is opened with `load`, and freed
     before the next. `task` says whether the references are answers to match, or continuations to resemble; by default
     they are answers for encoder-decoder models and in chat. `options` are those of `generate`, with a seed of 0.
+    Without prompts, each setting writes `samples` texts from nothing. Each model runs the strategies of its kind.
     """
-    prompts, settings = as_prompts(prompts), expand_settings(listed(strategies))
-    if GenerateOptions(**options).samples != 1:  # type: ignore[arg-type]
-        raise OptionError("compare takes one text for each prompt, as its intervals need. Leave samples at 1.")
+    settings = expand_settings(listed(DEFAULT_STRATEGIES if strategies is None else strategies))
+    infills = bool(options.get("infill"))
+    prompts = _settle_prompts(prompts, options)
     if not prompts or not (sources := listed(models)):
         raise InputError("A comparison needs at least one prompt and one model.")
     if len(ids := range(len(prompts)) if ids is None else ids) != len(prompts):
@@ -61,12 +66,13 @@ def compare(
     answers = scoring.checked_references(prompts, references, asked or {})
     first_label, *labels = model_labels([_name(source) for source in sources])
 
-    options["seed"] = options.get("seed") or 0
-    run = _Run(prompts, settings, options, load, progress)
+    run = _Run(prompts, settings, options, load, progress, infills)
     for source in sources[1:]:  # A prompt that is too long for the last model must not waste the work of the first.
         run.rehearse(run.open(source))
     model = run.open(sources[0])
     trial = run.rehearse(model)
+    if strategies is not None and (unused := [one.name for one in settings if one.name not in run.taken]):
+        raise OptionError(f"{unused[0]} applies to none of the models. A diffusion run has strategies of its own.")
     if task is None:
         task = trial.settings["answers"]
         if trial.settings["chat"] and answers and all(given[0].startswith(" ") for given in answers):
@@ -76,13 +82,20 @@ def compare(
                 stacklevel=2,
             )
     readable = [_readable(prompt, model) for prompt in prompts]
-    chosen = scoring.default_metrics(task=task and answers is not None) if asked is None else asked
+    has_topics = all(readable) and not run.has_infilled
+    chosen = (
+        scoring.default_metrics(task=task and answers is not None, has_topics=has_topics) if asked is None else asked
+    )
     scoring.open_judges(chosen, readable, answers)
 
     systems = run.decode(model, first_label)
     if answers:
         texts = [given[0] for given in answers]
-        texts = texts if task else scoring.continuations(texts, readable, systems[0], model)
+        texts = (
+            texts
+            if task
+            else scoring.continuations(texts, readable, systems[0], None if _diffuses(model) else cast("Model", model))
+        )
         systems.insert(0, System(name=HUMAN, texts=texts, answers=systems[0].answers, sweep=HUMAN))
     for source, label in zip(sources[1:], labels, strict=True):
         del model
@@ -102,39 +115,67 @@ def compare(
     )
 
 
-@dataclass(frozen=True)
+def _settle_prompts(given: Prompt | Iterable[Prompt] | None, options: GenerateKeywords) -> Sequence[Prompt]:
+    """Leaves `options` as they are for `generate` on these prompts."""
+    checked = GenerateOptions(**options)  # type: ignore[arg-type]
+    options["seed"] = checked.seed or 0
+    if given is None and checked.infill is None and checked.image is None and isinstance(options["seed"], int):
+        options.update({"samples": 1, "seed": range(options["seed"], options["seed"] + checked.samples)})
+        return [""] * checked.samples
+    if checked.samples != 1:
+        raise OptionError("compare takes one text for each prompt, as its intervals need. Leave samples at 1.")
+    options.update({"infill": None, "image": checked.image})
+    return prompts_of(given, checked)
+
+
+@dataclass
 class _Run:
     prompts: Sequence[Prompt]
     settings: Sequence[Setting]
     options: GenerateKeywords
-    load: "Callable[[str], Model] | None"
+    load: "Callable[[str], AnyModel] | None"
     progress: Progress
+    must_infill: bool
+    taken: set[str] = field(default_factory=set)
+    """The settings that some model has rehearsed."""
+    has_infilled: bool = False
 
-    def open(self, source: ModelOrName) -> "Model":
+    def open(self, source: ModelOrName) -> AnyModel:
         from penwright.loading import load
 
         gc.collect()  # A model's weights hang on reference cycles, so dropping it does not free them.
         return (self.load or load)(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
 
-    def rehearse(self, model: "Model") -> Generation:
+    def rehearse(self, model: AnyModel) -> Generation:
         """Meet every mistake and every one-time cost, such as calibration, before the clock starts."""
-        for setting in self.settings:
+        if self.must_infill and not _diffuses(model):
+            raise OptionError(f"infill does not apply to {model.name}, which is not a diffusion run.")
+        # A model that takes none of the strategies is left to say why.
+        for setting in (settings := self._settings_of(model) or self.settings):
             model.generate_lazily(self.prompts, setting.strategy, **self.options)
+            self.taken.add(setting.name)
         model.warm_up()
-        chat = self.options.get("chat", False)
-        for setting in self.settings:
-            [trial] = model.generate(self.prompts[:1], setting.strategy, max_new_tokens=1, chat=chat)
+        brief = GenerateKeywords(max_new_tokens=1, chat=self.options.get("chat", False))
+        for setting in settings:
+            [trial] = model.generate(
+                self.prompts[:1], setting.strategy, **self._first(1) if _diffuses(model) else brief
+            )
+        self.has_infilled |= _diffuses(model) and any(GAP.search(str(prompt)) for prompt in self.prompts)
         return trial
 
-    def decode(self, model: "Model", label: str) -> list[System]:
+    def decode(self, model: AnyModel, label: str) -> list[System]:
         systems = []
-        for name, strategy, sweep, varied in self.settings:
+        for name, strategy, sweep, varied in self._settings_of(model):
             results = model.generate_lazily(self.prompts, strategy, **self.options)
             start = time.perf_counter()
             generations = list(self.progress(results, len(self.prompts), label + name))
+            seconds = time.perf_counter() - start
+            if _diffuses(model):
+                traced = model.generate(self.prompts[:TRACED], strategy, **self._first(TRACED) | {"trace": True})
+                generations[:TRACED] = traced
             systems.append(
                 System(
-                    seconds=time.perf_counter() - start,
+                    seconds=seconds,
                     name=label + name,
                     texts=[generation.text for generation in generations],
                     generations=generations,
@@ -145,10 +186,24 @@ class _Run:
             )
         return systems
 
+    def _settings_of(self, model: AnyModel) -> list[Setting]:
+        return [setting for setting in self.settings if model.takes(setting.strategy)]
 
-def _readable(prompt: Prompt, model: "Model") -> Prompt:
+    def _first(self, count: int) -> GenerateKeywords:
+        """The options for the first few prompts."""
+        checked = GenerateOptions(**self.options)  # type: ignore[arg-type]
+        own: Any = {name: checked.for_each(name, len(self.prompts))[:count] for name in FOR_EACH_PROMPT}
+        return self.options | cast(GenerateKeywords, own)
+
+
+def _diffuses(model: AnyModel) -> bool:
+    return hasattr(model, "diffusion")
+
+
+def _readable(prompt: Prompt, model: Any) -> Prompt:
     """Token ids mean nothing to a judge or a reader."""
-    return model.detokenizer.decode(tuple(prompt)) if all(isinstance(part, int) for part in prompt) else prompt
+    are_ids = not isinstance(prompt, str) and all(isinstance(part, int) for part in prompt)
+    return str(model.detokenizer.decode(tuple(prompt))) if are_ids else prompt
 
 
 def _name(source: ModelOrName) -> str:

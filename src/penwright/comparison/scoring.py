@@ -24,8 +24,10 @@ OPEN_ENDED_METRICS = ("diversity", "gen-ppl", "coherence", "length")
 TASK_METRICS = ("chrf", "bleu", "rouge-l", "length")
 
 
-def default_metrics(*, task: bool) -> Named:
-    return named_metrics(TASK_METRICS if task else OPEN_ENDED_METRICS)
+def default_metrics(*, task: bool, has_topics: bool) -> Named:
+    """Coherence is with a prompt, which a text from nothing lacks and a filled one holds."""
+    names = TASK_METRICS if task else OPEN_ENDED_METRICS
+    return named_metrics(name for name in names if has_topics or name != "coherence")
 
 
 def checked_references(
@@ -49,10 +51,12 @@ def open_judges(metrics: Named, prompts: Sequence[Prompt], references: Sequence[
             measure([[stand_in] * copies], metric)
 
 
-def continuations(texts: Sequence[str], prompts: Sequence[Prompt], like: System, model: "Model") -> list[str]:
+def continuations(texts: Sequence[str], prompts: Sequence[Prompt], like: System, model: "Model | None") -> list[str]:
     """Human texts as if the model had written them, cut to as many tokens as it was allowed: length moves scores."""
-    cut = []
-    for text, result in zip(with_spaces_restored(_sources(like, prompts), texts), like.generations, strict=True):
+    cut, whole = [], with_spaces_restored(_sources(like, prompts), texts)
+    if model is None:  # A diffusion run ends its texts where it sees fit.
+        return whole
+    for text, result in zip(whole, like.generations, strict=True):
         budget = result.settings["max_new_tokens"]
         tokens = model.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
         if len(tokens) > budget:

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from penwright.decoding.strategy import Strategy, parse_strategy
+from penwright.decoding.strategy import AnyStrategy, parse_any_strategy
 from penwright.errors import OptionError
 from penwright.specs import expand_sweep, parse_spec
 
 
 class Setting(NamedTuple):
     name: str
-    strategy: Strategy
+    strategy: AnyStrategy
     sweep: str
     varied: str
 
 
-def expand_settings(specs: Iterable[str | Strategy]) -> list[Setting]:
+def expand_settings(specs: Iterable[str | AnyStrategy]) -> list[Setting]:
     """One setting for each different strategy, named as it was written."""
     settings: dict[str, Setting] = {}
     for spec in specs:
@@ -38,16 +38,16 @@ def model_labels(names: Sequence[str]) -> list[str]:
     return [f"{name}#{number} " for number, name in enumerate(names, 1)]
 
 
-def _members(spec: str | Strategy) -> list[Setting]:
+def _members(spec: str | AnyStrategy) -> list[Setting]:
     if not isinstance(spec, str):
-        strategy = parse_strategy(spec)
+        strategy = parse_any_strategy(spec)
         return [Setting(strategy.spec, strategy, strategy.spec, "")]
     members = expand_sweep(spec)
     swept = [option for option, values in parse_spec(spec)[1].items() if "|" in values]
     return [
         Setting(
             name=member,
-            strategy=parse_strategy(member),
+            strategy=parse_any_strategy(member),
             sweep=spec.strip() if swept else member,
             varied=",".join(f"{option}={parse_spec(member)[1][option]}" for option in swept),
         )

@@ -10,6 +10,7 @@ from typing import Any
 from penwright.data.corpora import Rows, name_of, records_of
 from penwright.data.lines import read_lines
 from penwright.data.record import REFERENCE_FIELDS
+from penwright.data.rows import Row
 from penwright.errors import InputError, MissingExtraError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
@@ -48,10 +49,18 @@ def read_captions(
         yield Captioned(record.place, path, record.texts(record.value(names)))
 
 
+def read_pictures(path: str) -> list[Row]:
+    """A row for the picture, or for each in the folder, with its path as the id and any captions as references."""
+    found: dict[Path, list[str]] = {}
+    for item in read_captions(path) if Path(path).is_dir() else [Captioned(path, Path(path), ())]:
+        found.setdefault(item.picture, []).extend(item.captions)
+    return [Row(str(picture), "", tuple(captions), 0, {}) for picture, captions in found.items()]
+
+
 def open_picture(picture: Any, size: int) -> Any:
     """A file or a PIL image as a square in RGB: upright, whole, and on white where it is transparent."""
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError as error:
         raise MissingExtraError("Captioning", "images") from error
     try:
@@ -62,7 +71,7 @@ def open_picture(picture: Any, size: int) -> Any:
             image = image.convert("I").point(lambda value: value / 257)
         on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return on_white.convert("RGB").resize((size, size), Image.Resampling.BICUBIC)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"{picture} is not a picture in a format such as PNG or JPEG.") from None
     except (OSError, TypeError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,10 +14,10 @@ from penwright.diffusion.vocabulary import Vocabulary
 from penwright.diffusion.words import Kind, best_kinds
 from penwright.engine.frontier import Integers
 from penwright.errors import InputError
+from penwright.options import GAP
 from penwright.prompts import checked_text
 
 OPEN = -1
-GAP = re.compile(r"[_＿]{3,}")
 HIDDEN = "▒"
 
 
@@ -73,7 +72,9 @@ class Canvas:
         fills, parts = [vocabulary.decode(fill) for fill in self._fills(tokens)], self.request.parts
         if self.request.infills:
             return "".join(part + fill.strip() for part, fill in zip(parts, [*fills, ""], strict=True))
-        return fills[0].rstrip() if parts[0][-1:].strip() else fills[0].strip()
+        if not parts[0][-1:].strip():
+            return fills[0].strip()
+        return fills[0].rstrip() if self.words is None else f" {fills[0].strip()}"
 
     def pieces(self, tokens: Integers, vocabulary: Vocabulary) -> list[str]:
         """For a view of the denoising: each part, and each token of the gap after it."""

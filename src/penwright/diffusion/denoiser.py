@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from penwright.diffusion.batch import Batch
 from penwright.engine.onednn import Linear
@@ -140,8 +139,8 @@ class _Block(nn.Module):
         query_key, value = self.query_key_value(x).unflatten(1, (3, -1, HEAD_SIZE)).split([2, 1], 1)
         turned = torch.view_as_complex(query_key.float().unflatten(3, (-1, 2))) * layout.turns
         all_three = torch.cat([torch.view_as_real(turned).flatten(3).to(value.dtype), value], 1)
-        grids = zip(layout.grid.pad(all_three), layout.masks, strict=True)
-        return layout.grid.unpad([_attention(*grid.unbind(2), mask=mask) for grid, mask in grids])
+        grids = zip((grid.unbind(2) for grid in layout.grid.pad(all_three)), layout.masks, strict=True)
+        return layout.grid.unpad([_attention(query, key, value, mask) for (query, key, value), mask in grids])
 
     def _with_neighbours(self, x: Tensor, layout: _Layout) -> Tensor:
         """Attention takes much of a short run to find a mask's neighbours, so each channel is handed them."""

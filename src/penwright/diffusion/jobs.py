@@ -45,7 +45,7 @@ class Job:
 
     @property
     def written(self) -> Integers:
-        return self.drafts[0][-1][self.canvases[0].tokens == OPEN]
+        return self.drafts[0][-1][np.flatnonzero(self.canvases[0].tokens == OPEN)]
 
     @property
     def frames(self) -> list[Integers]:

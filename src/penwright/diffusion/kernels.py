@@ -20,6 +20,8 @@ DENSE_GAUSSIAN, DENSE_GRAPH = 100, 2048
 _LEAK = 1e-3
 """The rate of jumps to any token. They join the parts of a graph, and keep far tails above the round-off."""
 _CLUSTER_RATE = 9.0
+_FIRST_BETA, _LAST_BETA = 0.1, 20.0
+"""Times the number of steps. With 1,000 that is the paper's schedule, and any other number adds as much noise."""
 
 
 class Kernel(nn.Module):
@@ -33,7 +35,7 @@ class Kernel(nn.Module):
         self.size, self.timesteps = size, timesteps
 
     def spread(self, rows: Tensor, s: Tensor, t: Tensor) -> Tensor:
-        """rows Q(s, t), in float64."""
+        """rows Q(s, t), in float64, for rows that each sum to 1."""
         raise NotImplementedError
 
     def row(self, tokens: Tensor, s: Tensor, t: Tensor) -> Tensor:
@@ -109,7 +111,7 @@ class Uniform(Walk):
         )
         # With s = 0 the sum has no weight, and any floor will do.
         floor = torch.where(s > 0, moved_s / kept_s, 1)
-        log_ends, log_sum = _LogSum.apply(logits, torch.stack([clean, noised], 1), floor.float())
+        log_ends, log_sum = _LogSum.apply(logits, torch.stack([clean, noised], 1), floor.float())  # type: ignore[no-untyped-call]
         (log_clean, log_noised), is_same = log_ends.unbind(1), clean == noised
         true_total = kept_t * is_same + moved_t
         totals = (kept_t * log_noised.exp() + moved_t).log() - true_total.log()
@@ -163,8 +165,7 @@ class Ordered(Kernel):
     def __init__(self, size: int, timesteps: int) -> None:
         super().__init__(size, timesteps)
         self.register_buffer("order", torch.arange(size))
-        # The paper's schedule is for 1,000 steps. Any other number adds the same noise in all.
-        self.betas = np.linspace(1e-4, 0.02, timesteps) * 1000 / timesteps
+        self.betas = np.linspace(_FIRST_BETA, _LAST_BETA, timesteps) / timesteps
 
 
 class Gaussian(Ordered):
@@ -203,7 +204,7 @@ class Gaussian(Ordered):
 
 
 class ReflectedWalk(Ordered, Walk):
-    """For a large vocabulary: a walk between two walls with the Gaussian's variance. Cosines diagonalise it."""
+    """For any vocabulary: a walk between two walls with the Gaussian's variance. Cosines diagonalise it."""
 
     def __init__(self, size: int, timesteps: int) -> None:
         super().__init__(size, timesteps)
@@ -259,7 +260,9 @@ class Clusters(Walk):
 
 def make_kernel(name: str, size: int, timesteps: int, neighbours: int) -> Kernel:
     if name == "gaussian":
-        return (Gaussian if size <= DENSE_GAUSSIAN else ReflectedWalk)(size, timesteps)
+        # The paper's matrix hardly moves a token unless a step's deviation is near 1, and moves it half the time at most.
+        mixes = (size - 1) ** 2 * _LAST_BETA / timesteps >= 4 and timesteps >= 50
+        return (Gaussian if mixes and size <= DENSE_GAUSSIAN else ReflectedWalk)(size, timesteps)
     if name == "embedding":
         return Graph(size, timesteps, neighbours) if size <= DENSE_GRAPH else Clusters(size, timesteps)
     return Uniform(size, timesteps)

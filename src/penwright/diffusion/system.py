@@ -72,7 +72,7 @@ class Diffusion(nn.Module):
             raise ModelError(
                 f"The run is in format {version}, but this penwright reads up to {DIFFUSION_FORMAT}. Upgrade it."
             )
-        blueprint = Blueprint(**stored | {"lengths": Lengths(**stored["lengths"])})
+        blueprint = Blueprint(lengths=Lengths(**stored.pop("lengths")), **stored)
         folder = checkpoint.folder(_TOKENIZER, _WEIGHTS, f"{_MASKED_LM}/*")
         masked_lm = None if blueprint.network else MaskedLM(Checkpoint(str(folder / _MASKED_LM)), device, dropout)
         try:

@@ -5,7 +5,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import regex
@@ -53,7 +53,8 @@ class Vocabulary:
     @classmethod
     def learn(cls, texts: Iterable[str], unit: Unit, size: int, fewest: int) -> Self:
         """At most `size` tokens, but for an alphabet that is larger. A subword must occur `fewest` times."""
-        options = {"special_tokens": [_UNKNOWN], "show_progress": False}
+        options: dict[str, Any] = {"special_tokens": [_UNKNOWN], "show_progress": False}
+        trainer: trainers.Trainer
         if unit == "words":
             tokenizer = Tokenizer(models.WordLevel(unk_token=_UNKNOWN))
             trainer = trainers.WordLevelTrainer(vocab_size=size, **options)
@@ -76,7 +77,9 @@ class Vocabulary:
         return [np.concatenate(list(itertools.islice(found, len(own)))) for own in stretches]
 
     def given(self, text: str) -> list[int]:
-        """A piece of a text, with any space that it has before it. All of it must be known."""
+        """A piece of a text, with any space that it has before it. All but its white space must be known."""
+        if any(part.isspace() for part in self.unknown_parts(text)):
+            text = re.sub(r"\s+", " ", text)
         if lacking := next(self.unknown_parts(text), None):
             word = next((word for word in text.split() if lacking.strip() in word), lacking)
             part = "" if word == lacking.strip() else f", which lacks {lacking!r}"

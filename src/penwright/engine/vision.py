@@ -26,7 +26,7 @@ _PREPROCESSOR = "preprocessor_config.json"
 
 class ImageEncoder:
     def __init__(self, name: str, size: int | None, device: torch.device, weights: str | None = None) -> None:
-        """Pictures are scaled to a square of `size` pixels, by default the encoder's own. `weights` is a fingerprint."""
+        """`size` is a picture's side in pixels, by default the encoder's own. `weights` is a fingerprint to match."""
         checkpoint = Checkpoint(name)
         model = checkpoint.weights(transformers.AutoModel, checkpoint.config(), torch.float32, unused=("pooler",))
         model = getattr(model, "vision_model", model)

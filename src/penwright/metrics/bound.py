@@ -81,7 +81,7 @@ class Bound(Metric):
             raise UndefinedScoreError("bound has no value: the texts are empty.")
         # A text's draws must not depend on its place, nor its copies all share theirs.
         copies: dict[bytes, int] = {}
-        seeds = (hashlib.sha256(window).digest() for window in windows)
+        seeds = (hashlib.sha256(window.tobytes()).digest() for window in windows)
         randoms = [np.random.default_rng([int.from_bytes(seed), _count(copies, seed)]) for seed in seeds]
         bits = diffusion.bounds(windows, randoms, self.draws, self.steps) / math.log(2)
 

@@ -108,10 +108,11 @@ def _prepare(
     unknown = f"The tokenizer does not know {tally.unknown / tally.tokens:.0%} of the tokens in {label}"
     if tally.unknown > _MOST_UNKNOWN * tally.tokens:
         raise InputError(f"{unknown}. Choose a model or tokenizer for that language.")
+    longest = groundwork.max_length
     remarks = {
         f"{tally.skipped:,} of the {tally.dialogues:,} dialogues in {label} have no reply. {_REPLY}": tally.skipped,
         f"{unknown}.": tally.unknown > 0.01 * tally.tokens,
-        f"{tally.cut:,} of the {examples:,} examples in {label} are cut to max_length={groundwork.max_length}.": tally.cut,
+        f"{tally.cut:,} of the {examples:,} examples in {label} are cut to max_length={longest}.": tally.cut,
         f"{tally.uncaptioned:,} pictures of {label} have no caption, and are left out.": tally.uncaptioned,
         f"Time allows for only the first {stopped_at or 0:,} rows of {label}. Shuffle it if sorted.": stopped_at,
     }
@@ -122,12 +123,15 @@ def _key(settings: Settings) -> list[Any] | None:
     """None where the data cannot be known without reading it."""
     key: list[Any] = [settings.stated()[name] for name in (*READING, "model", "revision")]
     for rows in (getattr(settings, name) for name in DATA + VALID + PICTURES):
-        if rows is not None and not (
-            isinstance(rows, str) and rows != "-" and (Path(rows).is_file() or Path(rows).is_dir())
-        ):
+        if rows is not None and not (isinstance(rows, str) and rows != "-" and _is_stored(Path(rows))):
             return None
         key.append(rows and _status(Path(rows).resolve()))
     return key
+
+
+def _is_stored(path: Path) -> bool:
+    """As a pipe is not."""
+    return path.is_file() or path.is_dir()
 
 
 def _status(path: Path) -> str:

@@ -57,8 +57,7 @@ class Settings(Options):
     name = "train"
 
     model: Annotated[str | None, BeforeValidator(_path)] = None
-    """The model to start from: a name on the Hugging Face Hub, or a folder. By default SmolLM2-135M-Instruct; a diffusion
-    model starts from nothing."""
+    """The model to start from: a Hub name or a folder. By default SmolLM2-135M-Instruct, or for diffusion none."""
     revision: str | None = None
     """A branch, tag or commit on the Hub."""
     trust_remote_code: bool = False

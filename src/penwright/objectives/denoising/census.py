@@ -47,7 +47,7 @@ class Census:
         context = self.frequencies().argsort(descending=True, stable=True).argsort().clamp_max(_CONTEXTS - 1).numpy()
         inside = np.setdiff1d(np.arange(1, len(tokens)), self._starts, assume_unique=True)
         # A token that never occurs gets a direction too.
-        counts = np.full((size, 2, _CONTEXTS), 1e-4, np.float32)
-        np.add.at(counts, (tokens[inside], 0, context[tokens[inside - 1]]), 1)
-        np.add.at(counts, (tokens[inside - 1], 1, context[tokens[inside]]), 1)
-        return functional.normalize(torch.from_numpy(counts).flatten(1).sqrt_())
+        counts = np.full((size, 2 * _CONTEXTS), 1e-4, np.float32)
+        np.add.at(counts, (tokens[inside], context[tokens[inside - 1]]), 1)
+        np.add.at(counts, (tokens[inside - 1], _CONTEXTS + context[tokens[inside]]), 1)
+        return functional.normalize(torch.from_numpy(counts).sqrt_())

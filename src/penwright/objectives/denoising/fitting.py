@@ -11,8 +11,8 @@ from penwright.metrics.clustering import lloyd
 from penwright.objectives.denoising.census import Census
 
 _TIMES = np.geomspace(1e-4, 1e5, 256)
-_ROWS, _LEAST_INFORMATION = 64, 1e-6
-_MOST_ENTRIES = 1 << 27
+_ROWS = 64
+_MOST_ENTRIES = 1 << 26
 """Of all the rows that are taken to find a schedule. Past that, the times are thinned out."""
 
 
@@ -47,7 +47,7 @@ def information_clock(kernel: Walk, frequencies: Tensor) -> Tensor:
         marginal, given = kernel.after(rows, torch.tensor([[time]])).split([1, len(tokens)])
         information.append(float(weights @ (given * (given / marginal).log()).sum(1)))
     left = np.minimum.accumulate(information) / float(weights @ -frequencies[tokens].log())
-    wanted = np.maximum(1 - np.arange(kernel.timesteps + 1) / kernel.timesteps, _LEAST_INFORMATION)
-    # The logarithm of what is left is nearly straight towards the end, where the prior term is decided.
+    wanted = 1 - np.arange(kernel.timesteps) / kernel.timesteps
     clock = np.interp(-np.log(wanted), -np.log(np.maximum([1, *left], 1e-12)), [0, *times])
-    return torch.from_numpy(clock)
+    # The last step leaves nothing, even of a rare token in a corner of the graph.
+    return torch.from_numpy(np.append(clock, 2 * _TIMES[-1]))

@@ -41,7 +41,8 @@ class DiffusionFramer:
         if not isinstance(self._vocabulary, Vocabulary):
             rows = self._after_learning(self._vocabulary, rows, folder)
         for some in batches(rows, lambda row: len(row[0]), CHARACTERS_AT_ONCE):
-            assert isinstance(vocabulary := self._vocabulary, Vocabulary)
+            vocabulary = self._vocabulary
+            assert isinstance(vocabulary, Vocabulary)
             for (text, picture), tokens in zip(some, vocabulary.encode([text for text, _ in some]), strict=True):
                 digest.update(text.strip().encode())
                 windows = list(vocabulary.windows(tokens, self._max_length))
@@ -84,7 +85,7 @@ class DiffusionFramer:
                 tally.uncaptioned += not item.captions
                 if item.captions:
                     pixels = np.asarray(open_picture(item.picture, self._encoder.size))
-                    note(key := hashlib.sha256(pixels).digest())
+                    note(key := hashlib.sha256(pixels.data).digest())
                     if key not in self._pictures:
                         self._pictures[key] = len(self._pictures)
                         new.append(pixels)

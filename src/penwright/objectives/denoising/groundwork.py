@@ -82,7 +82,7 @@ class _DiffusionGroundwork(Groundwork):
         self._method, self._device, self.model = method, device, settings.model
         self._masked_lm, self._earlier = self._open_model()
         start = self._earlier or self._masked_lm
-        self.fingerprint = start and fingerprint(start)
+        self.fingerprint = fingerprint(start) if start else None
         self._encoder = self._open_encoder()
         self._padded = self._encoder is not None if method.padded is None else method.padded
         window = self._masked_lm.window if self._masked_lm else 8192
@@ -135,7 +135,7 @@ class _DiffusionGroundwork(Groundwork):
             network=None if masked_lm else network | {"image_features": encoder.features if encoder else 0},
             lengths=census.lengths(longest),
             padded=self._padded,
-            encoder=encoder and encoder.stated,
+            encoder=encoder.stated if encoder else None,
         )
         diffusion = Diffusion(blueprint, vocabulary, masked_lm, self.settings.dropout or 0.0)
         method.fit(diffusion.process, census)

@@ -21,7 +21,7 @@ class Denoising(Objective):
     def __init__(self, diffusion: Diffusion, images: np.ndarray | None) -> None:
         """`images` are the features of all pictures. An example's source is its row among them."""
         super().__init__()
-        self.diffusion, self._images = diffusion, images
+        self.diffusion, self.images = diffusion, images
 
     def losses(self, step: Step) -> Iterator[Loss]:
         diffusion, count = self.diffusion, len(step.batch)
@@ -51,4 +51,4 @@ class Denoising(Objective):
         return Loss(loss / total, {"bound" if process.has_bound else "denoising": main / total})
 
     def _features(self, examples: Sequence[Example]) -> list[Tensor]:
-        return [] if self._images is None else [torch.tensor(self._images[one.source[0]]) for one in examples]
+        return [] if self.images is None else [torch.tensor(self.images[one.source[0]]) for one in examples]
