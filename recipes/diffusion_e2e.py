@@ -15,7 +15,7 @@ import penwright as pw
 from penwright.data import read_rows
 
 RUNS = {
-    "absorbing": ("d3pm", ["auto", "unmask", "unmask:order=spread,steps=9", "unmask:steps=9", "unmask:min_p=0.02"]),
+    "absorbing": ("d3pm", ["auto", "unmask", "unmask:order=spread,steps=10", "unmask:steps=10", "unmask:min_p=0.02"]),
     "left-to-right": ("mle", ["sample", "sample:min_p=0.02"]),
     "bits": ("analog-bits", ["auto", "ddim", "ddpm"]),
     "bits-alone": ("analog-bits:self_conditioning=false", ["auto", "ddim", "ddpm"]),

@@ -7,7 +7,7 @@ from tiny_models import build_tokenizer
 
 @pytest.fixture(scope="session")
 def diffusion_folder(tmp_path_factory):
-    """`diffusion_folder(spec)` is a run of two steps. `bert` starts from a masked LM; `bytes` has a model's tokenizer."""
+    """`diffusion_folder(spec)` is a run of two steps. `bert` starts from a masked LM; `bytes` spells in bytes."""
 
     @functools.cache
     def train(spec):

@@ -8,7 +8,7 @@ from PIL import Image
 from runs import At, CrashError, log_of
 
 import penwright as pw
-from penwright.data.pictures import open_picture, read_pictures
+from penwright.data.pictures import open_picture, read_captions, read_pictures
 from penwright.engine.vision import PATCHES, ImageEncoder
 
 
@@ -101,3 +101,11 @@ def test_encoders_of_each_kind_take_another_size(family, tmp_path):
     [features] = encoder([picture])
     assert features.shape == (PATCHES, 16)
     assert not features[1].allclose(features[-1])
+
+
+def test_a_list_in_a_folder_names_that_folders_pictures(pictures, tmp_path):
+    save_pictures(other := tmp_path / "other")
+    for rows, folder in ((pictures, str(other)), (pictures / "metadata.jsonl", None)):
+        assert {item.picture.parent for item in read_captions(rows, folder)} == {pictures}
+    with pytest.raises(pw.InputError, match="have no captions"):
+        train_diffusion("analog-bits", tmp_path / "run", data=other)

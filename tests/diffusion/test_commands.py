@@ -104,3 +104,15 @@ def test_what_the_vocabulary_lacks_is_paid_for(diffusion_folder):
     assert "unknown_characters=41" in score.signature
     with pytest.raises(pw.OptionError, match="no likelihood"):
         pw.evaluate(["a"], f"bound:model={diffusion_folder('analog-bits')}")
+
+
+def test_what_a_tokenizer_drops_does_not_lower_the_bound(diffusion_folder):
+    metric = f"bound:model={diffusion_folder('bert')}"
+    plain, loose = (pw.evaluate(text, metric)[metric] for text in ("the cat sees", "tHe CÁt   \n\n SEES"))
+    assert loose.value == plain.value
+    assert ["changed" in score.signature for score in (plain, loose)] == [False, True]
+
+
+def test_compare_makes_a_text_for_each_length(diffusion_folder):
+    [system] = pw.compare(models=diffusion_folder("d3pm"), length=[3, 4], metrics="length").systems
+    assert [len(text.split()) for text in system.texts] == [3, 4]

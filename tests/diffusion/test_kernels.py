@@ -175,3 +175,9 @@ def test_fifty_thousand_tokens_need_no_square_matrix_and_end_in_noise(kernel, tm
     assert largest.elements <= 256 * 50_002
     assert len(out.text.split()) == 3
     assert model.diffusion.process.prior(np.array([1, 25_000, 50_000])).max() < 1e-3
+
+
+def test_nothing_derived_stays_behind_when_a_kernel_moves():
+    kernel, _ = kernel_and_steps("graph", SIZE, TIMESTEPS)
+    for device in ("cpu", "meta"):
+        assert kernel.to(device)._derived[1].device.type == device

@@ -152,3 +152,12 @@ def test_each_kind_of_model_refuses_what_is_for_the_other(tiny, diffusion_folder
     ):
         with pytest.raises(pw.PenwrightError, match="is a diffusion run"):
             call()
+
+
+def test_a_japanese_prompt_may_start_with_any_known_character(model):
+    assert model.generate("犬を___。")[0].text.startswith("犬を")
+
+
+def test_a_gap_inside_a_word_can_be_one_character(diffusion_folder):
+    model = pw.load(diffusion_folder("d3pm:tokenizer=characters"), device="cpu")
+    assert re.fullmatch(r"The c\St", model.generate("The c___t", max_new_tokens=1)[0].text)

@@ -52,6 +52,19 @@ def test_a_gaps_width_is_chosen_to_fit(tmp_path):
     assert [out.text for out in filled] == [data[0]] * 5 + [data[1]] * 5
 
 
+def test_a_gap_is_not_padded_with_what_is_merely_predictable(tmp_path):
+    data = [f"one {word}{tail} end" for word in "pqrs" for tail in ("", "", "", " a b c d e")] * 4
+    train_diffusion("d3pm", tmp_path, data=data, tokenizer="words", steps=80, batch_size=32, learning_rate=5e-3)
+    filled = pw.load(tmp_path, device="cpu").generate("one ___ end", "unmask:widths=16", samples=10, seed=0)
+    assert sum(len(out.text.split()) == 3 for out in filled) >= 8
+
+
+def test_a_length_is_exact_when_words_were_left_out_of_the_vocabulary(tmp_path):
+    data = [" ".join(f"w{(row + place) % 30 if row % 6 else place}" for place in range(10)) for row in range(60)]
+    train_diffusion("d3pm", tmp_path, data=data, tokenizer="words", vocabulary=27)
+    assert {len(out.text.split()) for out in pw.load(tmp_path).generate(length=8, samples=16, seed=0)} == {8}
+
+
 @pytest.mark.parametrize("objective", ["d3pm", "d3pm:kernel=uniform", "analog-bits"])
 def test_a_barely_trained_model_writes_texts_as_long_as_the_datas(objective, tmp_path):
     train_diffusion(objective, tmp_path, data=["a b c"] * 30 + ["a b " * 30], tokenizer="words")
@@ -125,6 +138,7 @@ def test_training_goes_on_from_an_earlier_run(diffusion_folder, tmp_path):
     earlier = diffusion_folder("d3pm:kernel=embedding")
     train_diffusion("d3pm:kernel=embedding", tmp_path / "run", model=earlier, data=TEXTS[:1], learning_rate=1e-30)
     torch.testing.assert_close(weights_of(tmp_path / "run"), weights_of(earlier))
+    assert pw.load(tmp_path / "run").diffusion.lengths.longest == pw.load(earlier).diffusion.lengths.longest
     with pytest.raises(pw.OptionError, match=r"learnt another process \(kernel=embedding"):
         train_diffusion("d3pm", tmp_path / "other", model=earlier)
 

@@ -83,6 +83,14 @@ def test_contrast_across_the_batch_spans_the_processes(run_cli, arguments, tiny_
     assert_alike(tmp_path / "two", tmp_path / "one")
 
 
+def test_diffusion_corrupts_a_text_alike_in_any_process(run_cli, arguments, tmp_path):
+    arguments[1:3] = ["analog-bits:width=64,layers=1", "--steps", "3"]
+    process = start([*launcher("torchrun"), *arguments, "--out", tmp_path / "two"])
+    assert run_cli(*arguments, "--out", tmp_path / "one").status == 0
+    assert "Trained" in "".join(process.communicate(timeout=200))
+    assert_alike(tmp_path / "two", tmp_path / "one")
+
+
 def test_torchrun_saves_when_stopped_and_one_process_can_finish_its_run(run_cli, arguments, tmp_path):
     arguments += ["simctg", "--steps", "60"]
     process, log = start([*launcher("torchrun"), *arguments, "--out", tmp_path / "two"]), tmp_path / "two/log.jsonl"

@@ -118,13 +118,12 @@ def compare(
 def _settle_prompts(given: Prompt | Iterable[Prompt] | None, options: GenerateKeywords) -> Sequence[Prompt]:
     """Leaves `options` as they are for `generate` on these prompts."""
     checked = GenerateOptions(**options)  # type: ignore[arg-type]
-    options["seed"] = checked.seed or 0
-    if given is None and checked.infill is None and checked.image is None and isinstance(options["seed"], int):
+    options.update({"seed": checked.seed or 0, "infill": None, "image": checked.image})
+    if given is None and checked.samples > 1 and prompts_of(None, checked) == [""] and isinstance(options["seed"], int):
         options.update({"samples": 1, "seed": range(options["seed"], options["seed"] + checked.samples)})
         return [""] * checked.samples
     if checked.samples != 1:
         raise OptionError("compare takes one text for each prompt, as its intervals need. Leave samples at 1.")
-    options.update({"infill": None, "image": checked.image})
     return prompts_of(given, checked)
 
 

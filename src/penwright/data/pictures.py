@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from penwright.data.corpora import Rows, name_of, records_of
+from penwright.data.corpora import Rows, records_of
 from penwright.data.lines import read_lines
 from penwright.data.record import REFERENCE_FIELDS
 from penwright.data.rows import Row
@@ -29,13 +29,14 @@ class Captioned:
 def read_captions(
     rows: Rows, folder: str | None = None, *, field: str | None = None, encoding: str = "utf-8"
 ) -> Iterator[Captioned]:
-    """`rows` name files in `folder`. Or they are a folder that holds such a list, or a NAME.txt beside each picture."""
+    """`rows` name files in `folder`, by default their own. Or they are a folder with a list or with NAME.txt files."""
     if isinstance(rows, str | os.PathLike) and Path(rows).is_dir():
-        folder = folder or os.fspath(rows)
-        if not (lists := [Path(rows, name) for name in _LISTS if Path(rows, name).is_file()]):
+        if (listed := _list_in(Path(rows))) is None:
             yield from _with_text_files(Path(rows), encoding)
             return
-        rows = lists[0]
+        rows, folder = listed, None
+    if folder is None and isinstance(rows, str | os.PathLike):
+        folder = os.fspath(Path(rows).parent)
     names = [field] if field else _CAPTION_FIELDS
     for record in records_of(rows, names, encoding):
         if record.blank:
@@ -51,8 +52,11 @@ def read_captions(
 
 def read_pictures(path: str) -> list[Row]:
     """A row for the picture, or for each in the folder, with its path as the id and any captions as references."""
-    found: dict[Path, list[str]] = {}
-    for item in read_captions(path) if Path(path).is_dir() else [Captioned(path, Path(path), ())]:
+    is_folder = Path(path).is_dir()
+    found: dict[Path, list[str]] = {
+        picture: [] for picture in (_pictures_in(Path(path)) if is_folder else [Path(path)])
+    }
+    for item in read_captions(path) if is_folder else ():
         found.setdefault(item.picture, []).extend(item.captions)
     return [Row(str(picture), "", tuple(captions), 0, {}) for picture, captions in found.items()]
 
@@ -79,12 +83,26 @@ def open_picture(picture: Any, size: int) -> Any:
         ) from error
 
 
-def _with_text_files(folder: Path, encoding: str) -> Iterator[Captioned]:
-    paths = (path for path in sorted(folder.rglob("*")) if path.suffix.lower() in SUFFIXES and path.name[0] != ".")
-    if not (pictures := list(paths)):
+def require_captions(folder: Path) -> None:
+    if _list_in(folder) is None and not any(picture.with_suffix(".txt").is_file() for picture in _pictures_in(folder)):
         raise InputError(
-            f"{name_of(folder)} is a folder with no pictures. Name a file of text, or a folder of pictures."
+            f"The pictures in {folder} have no captions. Put a NAME.txt beside each, or a metadata.jsonl with "
+            "file_name and caption in the folder. Or give such a list as --data, and the folder as --images."
         )
-    for picture in pictures:
+
+
+def _list_in(folder: Path) -> Path | None:
+    return next((folder / name for name in _LISTS if (folder / name).is_file()), None)
+
+
+def _pictures_in(folder: Path) -> list[Path]:
+    found = (path for path in sorted(folder.rglob("*")) if path.suffix.lower() in SUFFIXES)
+    if pictures := [path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts)]:
+        return pictures
+    raise InputError(f"{folder} is a folder with no pictures. Name a file of text, or a folder of pictures.")
+
+
+def _with_text_files(folder: Path, encoding: str) -> Iterator[Captioned]:
+    for picture in _pictures_in(folder):
         lines = read_lines(text, encoding) if (text := picture.with_suffix(".txt")).is_file() else ()
         yield Captioned(str(picture), picture, [line.strip() for _, line in lines if line.strip()])

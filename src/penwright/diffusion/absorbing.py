@@ -58,7 +58,7 @@ class Absorbing(Process):
         if infilling or captioning:
             return Unmask(order="confidence", threshold=0.9, min_p=0.1)
         # The masks of one pass then lie some words apart, where they say little about each other.
-        return Unmask(order="spread", steps=round(8 * tokens_per_word), min_p=0.02)
+        return Unmask(order="spread", steps=round(8.5 * tokens_per_word), min_p=0.02)
 
     def chain(self, sheet: Sheet, sampler: Sampler) -> Chain:
         return _Unmasking(sheet, sampler, self._mask)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penwright.diffusion.lengths import Lengths
-from penwright.diffusion.vocabulary import Vocabulary
+from penwright.diffusion.vocabulary import UNSPACED_CHARACTER, Vocabulary
 from penwright.diffusion.words import Kind, best_kinds
 from penwright.engine.frontier import Integers
 from penwright.errors import InputError
@@ -19,6 +19,9 @@ from penwright.prompts import checked_text
 
 OPEN = -1
 HIDDEN = "▒"
+NOTHING_FITS = (
+    "No tokens of the model's vocabulary make whole words here. Put a space before each gap, or ask for less."
+)
 
 
 class Request(NamedTuple):
@@ -26,6 +29,8 @@ class Request(NamedTuple):
 
     parts: Sequence[str]
     tokens: Sequence[Sequence[int]]
+    marks: Sequence[Kind]
+    """How each gap starts."""
     infills: bool
     words: int | None
     """In all the gaps together."""
@@ -56,8 +61,8 @@ class Canvas:
     @functools.cached_property
     def script(self) -> Integers:
         """What the automaton of words reads: for each gap a mark, and `OPEN` for each of its tokens."""
-        gaps = zip(self.request.parts, self.widths, strict=False)
-        return np.concatenate([[self._mark(index, part), *[OPEN] * width] for index, (part, width) in enumerate(gaps)])
+        gaps = zip(self.request.marks, self.widths, strict=True)
+        return np.concatenate([[mark, *[OPEN] * width] for mark, width in gaps])
 
     def scores(self, of_open: np.ndarray) -> np.ndarray:
         """[open tokens, kinds] -> [script, kinds]."""
@@ -90,11 +95,6 @@ class Canvas:
         written = iter(tokens[self.tokens == OPEN].tolist())
         return [list(itertools.islice(written, width)) for width in self.widths]
 
-    def _mark(self, gap: int, before: str) -> Kind:
-        if not self.request.infills or not (gap or before) or before[-1:].isspace():
-            return Kind.GAP_AFTER_SPACE
-        return Kind.GAP_IN_WORD if before[-1].isalnum() else Kind.GAP_AFTER_SIGN
-
 
 class Planner:
     def __init__(self, vocabulary: Vocabulary, lengths: Lengths) -> None:
@@ -105,8 +105,8 @@ class Planner:
         longest, least = self._lengths.longest, self._vocabulary.least_per_word
         infills = bool(GAP.search(checked_text(prompt, longest)))
         parts = GAP.split(prompt) if infills else [prompt, ""]
-        spaced = (" " * (not index or part[:1].isspace()) + part.strip() for index, part in enumerate(parts))
-        tokens = [self._vocabulary.given(part) if part.strip() else [] for part in spaced]
+        tokens = [self._tokens(part, is_first=not index) for index, part in enumerate(parts)]
+        marks = [_mark(part if part and infills else " ") for part in parts[:-1]]
         gaps, given = len(parts) - 1, sum(map(len, tokens))
         words = length
         if length is not None and infills:
@@ -114,20 +114,19 @@ class Planner:
             if length < shortest:
                 raise InputError(f"With a word in each gap the text has {shortest} words, more than length={length}.")
             words = length - shortest + gaps
-        needed = max(fewest, least * (words or gaps))
+        needed = max(fewest, least * (words or gaps) - int(self._spared(marks).sum()))
         if given + needed > longest:
             what = "The text" if length is None else f"A text of {length:,} words"
             raise InputError(
-                f"{what} needs at least {given + needed:,} tokens, but the model writes at most {longest:,}, "
-                "the longest that it was trained on. Ask for less."
+                f"{what} needs at least {given + needed:,} tokens, but the model writes at most {longest:,}. "
+                "Ask for less, or train it on longer texts."
             )
         if most is not None and needed > most:
             raise InputError(f"The text needs at least {needed:,} new tokens, more than max_new_tokens={most}.")
         if self._vocabulary.pad is not None and fewest and not infills:
             raise InputError("min_new_tokens does not apply to a run that pads its texts. Give a length.")
-        request = Request(parts, tokens, infills, words, needed, min(longest - given, most or longest))
-        for tokens_written in {request.fewest, request.most} if words is None else {request.fewest}:
-            self._require_possible(self._canvas(request, tokens_written, np.random.default_rng(0)))
+        request = Request(parts, tokens, marks, infills, words, needed, min(longest - given, most or longest))
+        self._require_possible(self._canvas(request, needed, np.random.default_rng(0)))
         return request
 
     def canvases(self, request: Request, random: np.random.Generator, tries: int) -> list[Canvas]:
@@ -148,6 +147,8 @@ class Planner:
 
     def _total(self, request: Request, random: np.random.Generator) -> int:
         if request.words is not None:
+            if Kind.ATTACHED not in self._vocabulary.present_kinds:
+                return request.fewest
             return min(max(self._lengths.for_words(request.words, random), request.fewest), request.most)
         given = sum(map(len, request.tokens))
         return self._lengths.draw(given + request.fewest, given + request.most, random) - given
@@ -156,15 +157,33 @@ class Planner:
         """Whole words are shared out first, so that the gaps can hold as many as were asked for."""
         gaps, least = len(request.parts) - 1, self._vocabulary.least_per_word
         words = 1 + random.multinomial((request.words or gaps) - gaps, shares := random.dirichlet(np.ones(gaps)))
-        spare = random.multinomial(
-            total - least * words.sum(), shares if request.words is None else words / words.sum()
-        )
+        widths = least * words - self._spared(request.marks)
+        widths += random.multinomial(total - widths.sum(), shares if request.words is None else words / words.sum())
         pad, unused = self._vocabulary.pad, self._lengths.longest - total - sum(map(len, request.tokens))
-        return Canvas(request, (least * words + spare).tolist(), () if pad is None else [pad] * unused)
+        return Canvas(request, widths.tolist(), () if pad is None else [pad] * unused)
 
     def _require_possible(self, canvas: Canvas) -> None:
         if canvas.is_ruled:
             available = np.where(np.isin(np.arange(len(Kind)), self._vocabulary.present_kinds), 0, -np.inf)
             words = None if canvas.words is None else np.array([canvas.words])
             if not best_kinds(canvas.scores(available)[None], words)[1].all():
-                raise InputError("The model's vocabulary has no tokens that fit. Put a space before each gap.")
+                raise InputError(NOTHING_FITS)
+
+    def _tokens(self, part: str, *, is_first: bool) -> list[int]:
+        if not (text := part.strip()):
+            return []
+        if is_first or part[0].isspace():
+            # In a script without spaces, most characters are known only without one.
+            is_bare = UNSPACED_CHARACTER.match(text) and any(self._vocabulary.unknown_parts(f" {text[0]}"))
+            text = text if is_bare else f" {text}"
+        return self._vocabulary.given(text)
+
+    def _spared(self, marks: Sequence[Kind]) -> Integers:
+        """[gaps]: where a space is a token, a gap that needs none takes one token less."""
+        return np.array([(mark != Kind.GAP_AFTER_SPACE) * (self._vocabulary.least_per_word - 1) for mark in marks])
+
+
+def _mark(before: str) -> Kind:
+    if before[-1].isspace():
+        return Kind.GAP_AFTER_SPACE
+    return Kind.GAP_IN_WORD if before[-1].isalnum() else Kind.GAP_AFTER_SIGN

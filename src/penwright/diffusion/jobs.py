@@ -81,9 +81,8 @@ def run(diffusion: Diffusion, jobs: Sequence[Job]) -> Iterator[None]:
 
 
 def _best(diffusion: Diffusion, job: Job) -> int:
-    """The filling with the lowest loss for each token. All meet the same random numbers."""
+    """The likeliest text, its length included. A mean over the tokens would reward any predictable rambling."""
     texts, seed = [drafts[-1] for drafts in job.drafts], job.random.integers(1 << 62)
     images = [] if job.image is None else [job.image] * len(texts)
     losses = diffusion.losses(texts, [np.random.default_rng(seed) for _ in texts], _DRAWS, images)
-    sizes = [len(canvas.tokens) - len(canvas.padding) for canvas in job.canvases]
-    return int((losses / sizes).argmin())
+    return int(losses.argmin())

@@ -62,6 +62,11 @@ class Kernel(nn.Module):
         divergence = (joint * (_log(true) - _log(guessed))).sum(1) / true_total + totals
         return divergence, totals - log_guess.gather(1, clean[:, None])[:, 0]
 
+    def _apply(self, *given: Any, **options: Any) -> Any:
+        """torch moves a module through this. What was derived from the buffers must not stay behind."""
+        vars(self).pop("_derived", None)
+        return super()._apply(*given, **options)  # type: ignore[no-untyped-call]
+
     def one_hot(self, tokens: Tensor) -> Tensor:
         zeros = torch.zeros(len(tokens), self.size, dtype=torch.float64, device=tokens.device)
         return zeros.scatter_(1, tokens[:, None], 1)
@@ -185,11 +190,11 @@ class Gaussian(Ordered):
         return torch.cat([run @ (matrix.T if transposed else matrix) for run, matrix in runs])
 
     def _matrix(self, s: int, t: int) -> Tensor:
-        steps, from_start = self._stored
+        steps, from_start = self._derived
         return functools.reduce(torch.matmul, steps[s:t]) if s else from_start[t]
 
     @functools.cached_property
-    def _stored(self) -> tuple[list[Tensor], list[Tensor]]:
+    def _derived(self) -> tuple[list[Tensor], list[Tensor]]:
         with torch.inference_mode(False):
             ranks, reach = (
                 self.order.argsort().double(),
@@ -229,11 +234,12 @@ class Graph(Walk):
         self.register_buffer("neighbours", torch.zeros(size, min(neighbours, size - 1), dtype=torch.int64))
 
     def _walk(self, rows: Tensor, time: Tensor) -> Tensor:
-        rates, modes = self._spectrum
+        rates, modes = self._derived
         return (rows @ modes * (time * rates).exp()) @ modes.T
 
     @functools.cached_property
-    def _spectrum(self) -> tuple[Tensor, Tensor]:
+    def _derived(self) -> tuple[Tensor, Tensor]:
+        """The rate matrix's eigenvalues and eigenvectors."""
         with torch.inference_mode(False):
             links = self.clock.new_zeros(self.size, self.size).scatter_(1, self.neighbours, 1)
             links = (links + links.T) / (2 * self.neighbours.shape[1])
@@ -260,7 +266,7 @@ class Clusters(Walk):
 
 def make_kernel(name: str, size: int, timesteps: int, neighbours: int) -> Kernel:
     if name == "gaussian":
-        # The paper's matrix hardly moves a token unless a step's deviation is near 1, and moves it half the time at most.
+        # The paper's steps add no noise if their deviation is far below 1, and too little if they are few.
         mixes = (size - 1) ** 2 * _LAST_BETA / timesteps >= 4 and timesteps >= 50
         return (Gaussian if mixes and size <= DENSE_GAUSSIAN else ReflectedWalk)(size, timesteps)
     if name == "embedding":

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from penwright.diffusion.batch import Batch
-from penwright.diffusion.canvas import OPEN, Canvas
+from penwright.diffusion.canvas import NOTHING_FITS, OPEN, Canvas
 from penwright.diffusion.samplers import Sampler
 from penwright.diffusion.vocabulary import Vocabulary
 from penwright.diffusion.words import Kind, best_kinds
 from penwright.engine.frontier import Integers
+from penwright.errors import InputError
 
 _LOWEST = -1e4
 """The logit of a token that only a rule can bring back."""
@@ -72,5 +73,8 @@ class Sheet:
             own[: len(canvas.script)] = canvas.scores(table[rows] + noise)
             slots.append(rows)
         words = None if canvases[0].words is None else np.array([canvas.words for canvas in canvases])
-        for kinds, rows, canvas in zip(best_kinds(scores, words)[0], slots, canvases, strict=True):
+        found, is_accepted = best_kinds(scores, words)
+        if not is_accepted.all():
+            raise InputError(NOTHING_FITS)
+        for kinds, rows, canvas in zip(found, slots, canvases, strict=True):
             chosen[rows] = kinds[: len(canvas.script)][canvas.script == OPEN]

@@ -132,7 +132,7 @@ class Diffusion(nn.Module):
         images: Sequence[Tensor] = (),
         steps: int | None = None,
     ) -> np.ndarray:
-        """[texts]: the process's main loss for framed texts, as a mean over `draws` times that are evenly spaced."""
+        """[texts]: what framed texts and their lengths cost, as a mean over `draws` times that are evenly spaced."""
         offsets, sums = np.array([random.random() for random in randoms]), np.zeros(len(texts))
         trials = ((text, draw) for text in range(len(texts)) for draw in range(draws))
         for some in batches(trials, lambda trial: len(texts[trial[0]]), self.batch_tokens):
@@ -146,7 +146,8 @@ class Diffusion(nn.Module):
             for run in chunks(features, self.process.ports.outputs * self.process.memory):
                 losses, _ = terms(self.denoiser.head(features[run]), run)
                 np.add.at(sums, owners[batch.owners[rows[run]]], losses.double().cpu().numpy())
-        return sums / draws
+        of_lengths = 0 if self.blueprint.padded else -np.log(self.lengths.chances[[len(text) - 1 for text in texts]])
+        return sums / draws + of_lengths
 
     def bounds(
         self, texts: Sequence[Integers], randoms: Sequence[np.random.Generator], draws: int, steps: int | None = None
@@ -155,8 +156,7 @@ class Diffusion(nn.Module):
         framed = [self.framed(text) for text in texts]
         sizes = np.array([len(text) for text in framed])
         priors = np.add.reduceat(self.process.prior(np.concatenate(framed)), np.cumsum(sizes) - sizes)
-        of_lengths = 0 if self.blueprint.padded else -np.log(self.lengths.chances[sizes - 1])
-        return self.losses(framed, randoms, draws, steps=steps) + priors + of_lengths  # type: ignore[no-any-return]
+        return self.losses(framed, randoms, draws, steps=steps) + priors  # type: ignore[no-any-return]
 
     @property
     def _stored(self) -> nn.Module:

@@ -22,6 +22,7 @@ CHARACTERS_AT_ONCE = 1 << 18
 
 _UNKNOWN = "<unk>"
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+UNSPACED_CHARACTER = regex.compile(f"[{_UNSPACED}]")
 _REST = r"| ?[^\s\p{L}\p{M}\p{N}]|\s"
 _RUNS = r" ?[\p{L}\p{M}\p{N}]+" + _REST
 _WORDS = rf" ?[{_UNSPACED}]| ?[\p{{L}}\p{{M}}\p{{N}}&&[^{_UNSPACED}]]+" + _REST

@@ -89,13 +89,18 @@ class Bound(Metric):
         tokens = np.array([len(window) for window in windows], float)
         shares = tokens / np.bincount(owners, tokens)[owners]
         lacking = np.array([_unknown_characters(vocabulary, *pair) for pair in zip(texts, encoded, strict=True)])
-        characters = np.array([len(text) - 1 for text in texts])[owners] * shares
+        # What a tokenizer drops is not predicted, so it must not count as if it were.
+        spelt = [vocabulary.decode(own.tolist()).strip() for own in encoded]
+        lengths = np.minimum([len(text) - 1 for text in texts], lacking + [len(text) for text in spelt])
+        changed = sum(not lack and own != text[1:] for lack, own, text in zip(lacking, spelt, texts, strict=True))
+        characters = lengths[owners] * shares
         statistics = np.column_stack(
             [bits + _SPELLING_BITS * lacking[owners] * shares, characters if self.per == "character" else tokens]
         )
         if len(texts) >= _ENOUGH_TEXTS:
             statistics = np.column_stack([np.bincount(owners, column) for column in statistics.T])
         notes = {"tokens": int(tokens.sum()), "windows": len(windows), "unknown_characters": int(lacking.sum())}
+        notes["scored_as_the_tokenizer_changed_them"] = changed
         return _BoundEstimate.of(
             statistics,
             ratio,

@@ -3,6 +3,7 @@
 from penwright.objectives.claps import CLAPS
 from penwright.objectives.cont import CoNT
 from penwright.objectives.denoising import D3PM, AnalogBits
+from penwright.objectives.fine_tuning import FineTuning
 from penwright.objectives.in_batch import SSMBA, DropoutCL, NaiveCL
 from penwright.objectives.method import Method, parse_method
 from penwright.objectives.mle import MLE
@@ -17,6 +18,7 @@ __all__ = [
     "AnalogBits",
     "CoNT",
     "DropoutCL",
+    "FineTuning",
     "Method",
     "NaiveCL",
     "SimCTG",

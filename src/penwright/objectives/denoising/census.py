@@ -27,7 +27,8 @@ class Census:
         self._starts = np.cumsum(self._sizes) - self._sizes
 
     def lengths(self, longest: int) -> Lengths:
-        words = np.add.reduceat(self.vocabulary.starts_word[self._tokens].astype(int), self._starts)
+        begins = self.vocabulary.starts_word | self.vocabulary.unknown
+        words = np.add.reduceat(begins[self._tokens].astype(int), self._starts)
         return Lengths.of(self._sizes, words, longest)
 
     def frequencies(self, padded_to: int | None = None) -> Tensor:

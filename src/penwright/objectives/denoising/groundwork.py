@@ -1,7 +1,6 @@
 """What a diffusion run starts from: nothing, a masked language model, or an earlier run."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, cast, get_args
@@ -11,7 +10,7 @@ import torch
 from pydantic import Field
 from tokenizers import Tokenizer
 
-from penwright.data.pictures import read_captions
+from penwright.data.pictures import read_captions, require_captions
 from penwright.diffusion.denoiser import HEAD_SIZE, Transformer
 from penwright.diffusion.process import Process
 from penwright.diffusion.system import Blueprint, Diffusion
@@ -86,7 +85,8 @@ class _DiffusionGroundwork(Groundwork):
         self._encoder = self._open_encoder()
         self._padded = self._encoder is not None if method.padded is None else method.padded
         window = self._masked_lm.window if self._masked_lm else 8192
-        self.max_length = settings.max_length or min(window, _LENGTH)
+        self._known_length = self._earlier.lengths.longest if self._earlier else 0
+        self.max_length = settings.max_length or min(window, max(_LENGTH, self._known_length))
         if self.max_length > window:
             raise OptionError(f"max_length={self.max_length} is more than the model's window of {window:,}.")
         self._framer = DiffusionFramer(
@@ -105,7 +105,8 @@ class _DiffusionGroundwork(Groundwork):
         return self._framer.frame(items, tally, folder)
 
     def objective(self, data: Corpus, valid: Corpus | None, tally: Tally, folder: Path) -> Objective:
-        longest = max(data.longest, valid.longest if valid else 0)
+        pretrained = self.max_length if self._masked_lm else 0
+        longest = max(data.longest, valid.longest if valid else 0, self._known_length, pretrained)
         if diffusion := self._earlier:
             lengths = Census(data, diffusion.vocabulary).lengths(longest)
             diffusion.blueprint = dataclasses.replace(diffusion.blueprint, lengths=lengths)
@@ -166,7 +167,9 @@ class _DiffusionGroundwork(Groundwork):
 
     def _open_encoder(self) -> ImageEncoder | None:
         method, data = self._method, self.settings.data
-        has_images = self.settings.images is not None or (isinstance(data, str) and os.path.isdir(data))  # noqa: PTH112
+        if is_folder := isinstance(data, str) and Path(data).is_dir():
+            require_captions(Path(data))
+        has_images = is_folder or self.settings.images is not None
         if self.model is not None:
             stated = self._earlier and self._earlier.blueprint.encoder
             if has_images != bool(stated):
