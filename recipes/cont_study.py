@@ -19,8 +19,11 @@ from penwright.decoding.similarity import Frame
 from penwright.objectives.candidates import sampler
 from penwright.objectives.oracles import overlap
 from penwright.report import Point, Series, chart
+from penwright.specs import parse_spec
 
 BASELINES = ("naive-cl", "dropout-cl", "ssmba", "claps")
+CHOSEN = "cont:oracle=bleu,penalty=0.5"
+"""The best of three on CommonGen's tuning sources."""
 WIDTH, LENGTH = 8, 48
 BEAM = f"beam:width={WIDTH}"
 ALPHAS = (0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 1)
@@ -58,8 +61,9 @@ def multi30k(data: Path) -> Task:
 
 
 class Study:
-    def __init__(self, task: Task, out: Path) -> None:
-        self.task, self.out = task, out
+    def __init__(self, task: Task, out: Path, cont_options: dict[str, str]) -> None:
+        self.task, self.out, self.cont_options = task, out, cont_options
+        self.texts = out / ("tuning-texts" if task.test is task.tuning else "texts")
         self.references = [row.references for row in task.test]
 
     def run(self, objective: str) -> pw.Trained:
@@ -69,6 +73,7 @@ class Study:
             return pw.train("mle", model="google-t5/t5-small", steps=self.task.warm_up_steps, batch_size=32, **options)
         # One validation, at the end, so that every objective keeps the weights of its last step.
         options |= {"steps": self.task.steps, "validate_every": self.task.steps, "batch_size": 8, "seed": 1}
+        options |= self.cont_options if objective == "cont" else {}
         spec = objective if objective == "mle" else f"{objective}:mle_share=0"
         return pw.train(spec, model=self.out / "warm-up", learning_rate=2e-4, **options)
 
@@ -76,7 +81,7 @@ class Study:
         """The results for each test source."""
         sources = [row.value for row in self.task.test[:count]]
         rows = tables.kept(
-            self.out / "texts" / f"{objective}.{spec}.{samples}.jsonl",
+            self.texts / f"{objective}.{spec}.{samples}.jsonl",
             lambda: pw.load(self.out / objective).generate(sources, spec, samples=samples, max_new_tokens=LENGTH),
         )
         return [rows[first : first + samples] for first in range(0, len(rows), samples)]
@@ -114,7 +119,7 @@ class Study:
         model.warm_up()
         content, correlations, picks = Frame(model.tokenizer, model.traits).content_of_text, [], []
         samples = tables.kept(
-            self.out / "texts/samples.jsonl",
+            self.texts / "samples.jsonl",
             lambda: pw.load(self.out / "warm-up").generate(
                 [row.value for row in rows], sampler(12), samples=12, max_new_tokens=LENGTH
             ),
@@ -143,8 +148,11 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--baselines", nargs="*", choices=BASELINES, help="by default all, on CommonGen")
+    parser.add_argument("--cont", default=CHOSEN, help="a spec with CoNT's options")
+    parser.add_argument("--tuning", action="store_true", help="score the tuning sources in place of the test ones")
     options = parser.parse_args()
-    study = Study({"commongen": commongen, "multi30k": multi30k}[options.task](options.data), options.out)
+    task = {"commongen": commongen, "multi30k": multi30k}[options.task](options.data)
+    study = Study(task._replace(test=task.tuning) if options.tuning else task, options.out, parse_spec(options.cont)[1])
     contrastive = (*(study.task.baselines if options.baselines is None else options.baselines), "cont")
     systems = {}
     for objective in ("warm-up", "mle", *contrastive):

@@ -19,23 +19,24 @@ _CONTEXTS = 128
 class Census:
     """Of a sample that is the same whenever the run starts."""
 
-    def __init__(self, data: Corpus, vocabulary: Vocabulary) -> None:
+    def __init__(self, data: Corpus, vocabulary: Vocabulary, longest: int) -> None:
+        self._longest = longest
         rows = data.scrambled()
         texts = next(batches((rows[row].tokens for row in range(len(rows))), len, _COUNTED_TOKENS))
         self.vocabulary, self._tokens = vocabulary, np.concatenate(texts)
         self._sizes = np.array([len(text) for text in texts])
         self._starts = np.cumsum(self._sizes) - self._sizes
 
-    def lengths(self, longest: int) -> Lengths:
+    def lengths(self) -> Lengths:
         begins = self.vocabulary.starts_word | self.vocabulary.unknown
         words = np.add.reduceat(begins[self._tokens].astype(int), self._starts)
-        return Lengths.of(self._sizes, words, longest)
+        return Lengths.of(self._sizes, words, self._longest)
 
-    def frequencies(self, padded_to: int | None = None) -> Tensor:
+    def frequencies(self) -> Tensor:
         """[vocabulary], none of them 0."""
         counts = np.bincount(self._tokens, minlength=self.vocabulary.size) + 0.1
-        if padded_to and self.vocabulary.pad is not None:
-            counts[self.vocabulary.pad] += (padded_to - self._sizes).sum()
+        if self.vocabulary.pad is not None:
+            counts[self.vocabulary.pad] += (self._longest - self._sizes).sum()
         return torch.from_numpy(counts / counts.sum())
 
     @functools.cached_property

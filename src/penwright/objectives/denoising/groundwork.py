@@ -108,7 +108,7 @@ class _DiffusionGroundwork(Groundwork):
         pretrained = self.max_length if self._masked_lm else 0
         longest = max(data.longest, valid.longest if valid else 0, self._known_length, pretrained)
         if diffusion := self._earlier:
-            lengths = Census(data, diffusion.vocabulary).lengths(longest)
+            lengths = Census(data, diffusion.vocabulary, longest).lengths()
             diffusion.blueprint = dataclasses.replace(diffusion.blueprint, lengths=lengths)
         else:
             diffusion = self._new(data, longest, folder)
@@ -128,13 +128,13 @@ class _DiffusionGroundwork(Groundwork):
         method, masked_lm, encoder = self._method, self._masked_lm, self._encoder
         tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
         vocabulary = Vocabulary(tokenizer, masked_lm.size if masked_lm else None, padded=self._padded)
-        census, (name, options) = Census(data, vocabulary), method.process()
+        census, (name, options) = Census(data, vocabulary, longest), method.process()
         network = {"width": method.width or _WIDTH, "layers": method.layers or _LAYERS}
         blueprint = Blueprint(
             process=name,
             options=options | ({"mask": masked_lm.mask} if masked_lm else {}),
             network=None if masked_lm else network | {"image_features": encoder.features if encoder else 0},
-            lengths=census.lengths(longest),
+            lengths=census.lengths(),
             padded=self._padded,
             encoder=encoder.stated if encoder else None,
         )
@@ -144,7 +144,7 @@ class _DiffusionGroundwork(Groundwork):
             isinstance(denoiser := diffusion.denoiser, Transformer)
             and diffusion.process.ports.outputs == vocabulary.size
         ):
-            denoiser.head.bias.detach().copy_(census.frequencies(longest).log())
+            denoiser.head.bias.detach().copy_(census.frequencies().log())
         return diffusion
 
     def _open_model(self) -> tuple[MaskedLM | None, Diffusion | None]:

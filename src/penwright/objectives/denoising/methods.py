@@ -58,7 +58,7 @@ class AnalogBits(DiffusionMethod):
 
     self_conditioning: bool = True
     """The network also reads its own last estimate."""
-    scale: Annotated[float, Field(ge=0.01, le=100)] = 0.5
+    scale: Annotated[float, Field(ge=0.01, le=100)] = 1.0
     """A bit is plus or minus this. Less makes every time noisier."""
     output: Literal["softmax", "bits"] = "softmax"
     """A softmax over the tokens, whose mean code is the estimate, or the bits themselves under a squared error."""
