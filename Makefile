@@ -16,7 +16,7 @@ test: .venv/all.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 2 --dist loadfile
 
 bench: .venv/all.installed .peers/installed
 	$(BIN)/python benchmarks/decoding.py $(BENCH_OPTIONS)

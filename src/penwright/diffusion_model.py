@@ -1,8 +1,10 @@
 """A loaded diffusion run, which answers the same calls as a `Model`."""
 
 import collections
+import dataclasses
 import functools
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,8 +14,8 @@ from torch import Tensor
 
 from penwright.data.pictures import open_picture
 from penwright.decoding.jobs import fresh_seed, sample_randoms
-from penwright.decoding.strategies import Auto
-from penwright.decoding.strategy import AnyStrategy, parse_any_strategy
+from penwright.decoding.strategies import MBR, Auto
+from penwright.decoding.strategy import AnyStrategy, Situation, parse_any_strategy
 from penwright.diffusion import jobs
 from penwright.diffusion.canvas import Planner, Request
 from penwright.diffusion.samplers import Sampler
@@ -40,10 +42,11 @@ class _Plan:
     seed: int
     length: int | None
     image: Any
+    chooser: MBR | None
 
 
 class DiffusionModel:
-    """`penwright.load` makes one from a run of `d3pm` or `analog-bits`."""
+    """`penwright.load` makes one from a run of `d3pm`, `analog-bits` or `diffusion-lm`."""
 
     def __init__(self, name: str, diffusion: Diffusion) -> None:
         self.name, self.diffusion = name, diffusion
@@ -72,14 +75,17 @@ class DiffusionModel:
         settings = GenerateOptions(**options)  # type: ignore[arg-type]
         plans = self._plan(prompts, strategy, settings)
 
+        chooser = plans[0].chooser if plans else None
+        count = chooser.samples if chooser else settings.samples
+
         def results() -> Iterator[Generation]:
-            owners = ((plan, sample) for plan in plans for sample in range(settings.samples))
-            waiting = (job for plan in plans for job in self._jobs(plan, settings.samples, settings.trace))
+            owners = ((plan, sample) for plan in plans for sample in range(count))
+            waiting = (job for plan in plans for job in self._jobs(plan, count, settings.trace))
             for batch in jobs.in_batches(self.diffusion, waiting, settings.batch_size):
                 collections.deque(jobs.run(self.diffusion, batch), maxlen=0)
                 yield from (self._result(job, *owner, settings) for job, owner in zip(batch, owners, strict=False))
 
-        return results()
+        return _chosen(results(), chooser, settings.samples) if chooser else results()
 
     def stream(
         self, prompt: Prompt | None = None, strategy: str | AnyStrategy = "auto", **options: Unpack[GenerateKeywords]
@@ -100,11 +106,15 @@ class DiffusionModel:
     ) -> "Steps[list[str]]":
         """Yield one text's drafts as it is denoised, each as pieces that keep their places from one to the next.
 
-        Where several widths of gap are tried, the drafts come once the best is known.
+        Where several widths of gap or several candidates are tried, the drafts come once the best is known.
         """
         settings = GenerateOptions(**options)  # type: ignore[arg-type]
         if len(plans := self._plan(prompt, strategy, settings)) != 1 or settings.samples != 1:
             raise OptionError("stream and watch take one prompt and samples=1. Use generate for more.")
+
+        def replayed() -> Iterator[list[str]]:
+            [steps.result] = self.generate(prompt, strategy, **options | {"trace": True})
+            yield from steps.result.trace or ()
 
         def drafts() -> Iterator[list[str]]:
             [job], shown = self._jobs(plans[0], 1, keeps_trace=True), 0
@@ -115,7 +125,7 @@ class DiffusionModel:
                 shown = len(job.drafts[0])
             steps.result = self._result(job, plans[0], 0, settings)
 
-        return (steps := Steps(drafts()))
+        return (steps := Steps(replayed() if plans[0].chooser else drafts()))
 
     def warm_up(self) -> None:
         """Open the image encoder, if there is one. Nothing is compiled."""
@@ -123,12 +133,19 @@ class DiffusionModel:
             _ = self._encoder
 
     def takes(self, strategy: AnyStrategy) -> bool:
+        if isinstance(strategy, MBR):
+            return strategy == MBR(samples=strategy.samples, utility=strategy.utility)
         return type(strategy) in self.diffusion.process.samplers or strategy == Auto()
 
     def _plan(self, given: Any, spec: str | AnyStrategy, options: GenerateOptions) -> list[_Plan]:
         if not self.takes(strategy := parse_any_strategy(spec)):
-            names = " or ".join(sampler.name for sampler in self.diffusion.process.samplers)
-            raise OptionError(f"{strategy.spec} does not apply to {self.name}, a diffusion run. Use auto, {names}.")
+            names = ", ".join(sampler.name for sampler in self.diffusion.process.samplers)
+            raise OptionError(
+                f"{strategy.spec} does not apply to {self.name}, a diffusion run. "
+                f"Use auto, {names}, or mbr with no options but samples and utility."
+            )
+        if chooser := strategy if isinstance(strategy, MBR) else None:
+            chooser.resolve(Situation(encoder_decoder=False, chat=False, samples=options.samples))
         options.refuse(_NOT_FOR_DIFFUSION, f"{self.name}, a diffusion run")
         prompts, plans = prompts_of(given, options), []
         each = (options.for_each(name, len(prompts)) for name in FOR_EACH_PROMPT)
@@ -145,7 +162,8 @@ class DiffusionModel:
                 self.diffusion.lengths.tokens_per_word, infilling=request.infills, captioning=image is not None
             )
             sampler = strategy if isinstance(strategy, Sampler) else usual
-            plans.append(_Plan(index, prompt, request, sampler, fresh_seed() if seed is None else seed, length, image))
+            seed = fresh_seed() if seed is None else seed
+            plans.append(_Plan(index, prompt, request, sampler, seed, length, image, chooser))
         return plans
 
     def _check_image(self, image: Any) -> None:
@@ -184,7 +202,8 @@ class DiffusionModel:
             "backend": "eager",
             "precision": "float32",
             "device": str(self.diffusion.device),
-            "strategy": plan.sampler.spec,
+            "strategy": (plan.chooser or plan.sampler).spec,
+            "sampler": plan.sampler.spec,
             "max_new_tokens": plan.request.most,
             "min_new_tokens": options.min_new_tokens,
             "length": plan.length,
@@ -204,6 +223,12 @@ class DiffusionModel:
             settings=settings,
             trace=[canvas.pieces(draft, vocabulary) for draft in job.frames] if options.trace else None,
         )
+
+
+def _chosen(results: Iterator[Generation], chooser: MBR, samples: int) -> Iterator[Generation]:
+    while candidates := list(itertools.islice(results, chooser.samples)):
+        for index, gain in chooser.rank([candidate.text for candidate in candidates])[:samples]:
+            yield dataclasses.replace(candidates[index], score=gain)
 
 
 class Steps(Iterator[_Item]):

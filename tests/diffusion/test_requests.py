@@ -16,6 +16,7 @@ RUNS = {
     "d3pm:kernel=embedding": "denoise:steps=3",
     "analog-bits": "ddim:steps=3,difference=1",
     "analog-bits:output=bits,tokenizer=characters,self_conditioning=false": "ddpm:steps=3",
+    "diffusion-lm": "ddpm:steps=3,clamp=0.5",
     "bert": "unmask:steps=4",
     "bytes": "unmask:steps=4",
 }
@@ -126,7 +127,9 @@ def test_spread_never_reveals_neighbours_together(model):
         ({"length": 5, "max_new_tokens": 4}, "more than max_new_tokens=4"),
         ({"prompts": [[1, 2]]}, "as text"),
         ({"prompts": "\ud800"}, "not valid Unicode"),
-        ({"strategy": "greedy"}, "greedy does not apply .* Use auto, unmask or denoise"),
+        ({"strategy": "greedy"}, "greedy does not apply .* Use auto, unmask, denoise, or mbr"),
+        ({"strategy": "mbr:top_k=3"}, "does not apply"),
+        ({"strategy": "mbr:samples=2", "samples": 3}, "more than the 2 candidates"),
         ({"strategy": "ddim"}, "does not apply"),
         ({"strategy": "auto:dry=1"}, "does not apply"),
         ({"stop": "."}, "stop does not apply"),
@@ -161,3 +164,14 @@ def test_a_japanese_prompt_may_start_with_any_known_character(model):
 def test_a_gap_inside_a_word_can_be_one_character(diffusion_folder):
     model = pw.load(diffusion_folder("d3pm:tokenizer=characters"), device="cpu")
     assert re.fullmatch(r"The c\St", model.generate("The c___t", max_new_tokens=1)[0].text)
+
+
+def test_mbr_picks_the_samples_that_agree_best_with_the_others(model):
+    strategy = pw.MBR(samples=7, utility=lambda text, other: -abs(len(text) - len(other)))
+    found = model.generate(["The", "A"], strategy, samples=2, seed=0)
+    for index, prompt in enumerate(["The", "A"]):
+        texts = [out.text for out in model.generate(prompt, samples=7, seed=0)]
+        risks = {text: sum(abs(len(text) - len(other)) for other in texts) / 6 for text in texts}
+        best = [(text, -risks[text]) for text in sorted(texts, key=risks.get)[:2]]
+        assert [(out.text, out.score) for out in found if out.id == index] == best
+    assert list(model.stream("The", strategy, seed=0)) == [found[0].text]

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from dense_diffusion import untrained
 from diffusion_runs import TEXTS, save_masked_lm, train_diffusion
 from runs import At, CrashError, log_of, weights_of
 
 import penwright as pw
-from penwright.diffusion.gaussian import cosine_schedule, ddim_step, posterior
+from penwright.diffusion.diffusion_lm import Embedded
+from penwright.diffusion.gaussian import ddim_step, posterior
 from penwright.engine.checkpoint import Checkpoint
 from penwright.engine.teaching import Grid, MaskedLM
 
@@ -24,6 +26,7 @@ LEARNERS = {
     "d3pm:kernel=gaussian": "denoise:steps=40",
     "d3pm:kernel=embedding,neighbours=1": "denoise:steps=40",
     "analog-bits": "ddpm:steps=30,variance=small",
+    "diffusion-lm:dimensions=4": "ddpm:steps=50,variance=small",
     "analog-bits:output=bits,self_conditioning=false": "ddim:steps=30",
 }
 
@@ -90,7 +93,9 @@ def test_other_words_with_the_same_ids_are_other_data(tmp_path):
         train_diffusion("d3pm", tmp_path, data=["x y"], tokenizer="words")
 
 
-@pytest.mark.parametrize("objective", ["d3pm:timesteps=10", "d3pm:kernel=uniform,hybrid=0.1", "analog-bits"])
+@pytest.mark.parametrize(
+    "objective", ["diffusion-lm", "d3pm:timesteps=10", "d3pm:kernel=uniform,hybrid=0.1", "analog-bits"]
+)
 def test_passes_and_chunks_of_the_head_change_nothing(objective, tmp_path, monkeypatch):
     train_diffusion(objective, tmp_path / "whole", batch_size=6, steps=3)
     monkeypatch.setattr("penwright.engine.teaching.head.MOST_LOGITS", {"cpu": 500})
@@ -99,12 +104,16 @@ def test_passes_and_chunks_of_the_head_change_nothing(objective, tmp_path, monke
         assert parts | {"stage": 0} == pytest.approx(whole | {"stage": 0}, rel=1e-3)
 
 
-@pytest.mark.parametrize("objective", ["d3pm", "d3pm:kernel=uniform", "d3pm:kernel=gaussian", "analog-bits"])
+@pytest.mark.parametrize(
+    "objective", ["d3pm", "d3pm:kernel=uniform", "d3pm:kernel=gaussian", "analog-bits", "diffusion-lm"]
+)
 def test_every_weight_learns_in_bfloat16(objective, tmp_path):
     train_diffusion(objective, tmp_path / "still", precision="bfloat16", learning_rate=1e-30, batch_size=6)
     train_diffusion(objective, tmp_path / "moved", precision="bfloat16", batch_size=6)
     still, moved = weights_of(tmp_path / "still"), weights_of(tmp_path / "moved")
-    assert [name for name in still if name.startswith("denoiser") and still[name].equal(moved[name])] == []
+    assert [
+        name for name in still if name.startswith(("denoiser", "process.r")) and still[name].equal(moved[name])
+    ] == []
 
 
 def test_the_hybrid_loss_weighs_the_cross_entropy_against_one_step(tmp_path):
@@ -181,7 +190,7 @@ def test_a_newer_or_damaged_run_is_explained(diffusion_folder, tmp_path):
 
 
 def test_the_gaussian_steps_keep_the_marginals_and_equal_the_papers():
-    gamma_t, gamma_s, alpha = *cosine_schedule(np.array([0.7, 0.4])), cosine_schedule(0.7) / cosine_schedule(0.4)
+    gamma_t, gamma_s, alpha = 0.2, 0.5, 0.4
     clean, noise = torch.tensor([0.5, -0.5]), torch.tensor([0.3, 1.7])
     state = gamma_t**0.5 * clean + (1 - gamma_t) ** 0.5 * noise
     expected = gamma_s**0.5 * clean + (1 - gamma_s) ** 0.5 * noise
@@ -200,3 +209,37 @@ def test_a_time_difference_moves_the_state_and_not_the_networks_clock(diffusion_
     assert not seen[0][0].chunk(2, 1)[1].any()
     state, estimate = seen[1][0].chunk(2, 1)
     torch.testing.assert_close(state, estimate * model.diffusion.process.scale, atol=0.01, rtol=0)
+
+
+def test_the_sqrt_schedule_has_the_papers_values():
+    gamma = Embedded(5, 2, 2000, 0, False).gamma(np.array([0, 1, 1000, 2000]) / 2000)
+    assert gamma.tolist() == pytest.approx([1, 1 - 0.01464, 0.2958, 2.0e-7], rel=0.02)
+    assert 1 - gamma[1] == pytest.approx(0.01464, abs=1e-5)
+
+
+@pytest.mark.parametrize("step", [1, 7])
+def test_diffusion_lm_has_the_papers_loss_and_it_reaches_the_embeddings(step):
+    options = {"dimensions": 4, "timesteps": 10, "anchor": 0, "self_conditioning": False}
+    diffusion, tokens = untrained("diffusion-lm", options), np.array([2, 0])
+    process, denoiser = diffusion.process, diffusion.denoiser
+    batch = diffusion.batch([tokens], [np.random.default_rng(0)])
+    lesson = process.teach(denoiser, tokens, batch, np.array([step / 10 - 0.01]))
+    found = sum(lesson.terms(denoiser.head(lesson.features), slice(None))).mean()
+
+    first, second = torch.from_numpy(np.random.default_rng(0).standard_normal((2, 2, 4), np.float32))
+    least, gamma, last = process.gamma(np.array([1, step, 10]) / 10).tolist()
+    clean = process.codes[tokens] + (1 - least) ** 0.5 * first
+    guess = denoiser.head(denoiser(gamma**0.5 * clean + (1 - gamma) ** 0.5 * second, batch, np.array([step / 10])))
+    rounding = torch.nn.functional.cross_entropy(clean @ process.codes.T + process.rounding.bias, torch.tensor(tokens))
+    expected = (guess - (clean if step > 1 else process.codes[tokens])).square().mean() + rounding
+    expected += last * clean.square().mean()
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, process.codes) for loss in (found, expected)))
+
+
+def test_clamping_feeds_back_embeddings_from_its_share_of_the_steps_on(diffusion_folder):
+    model, seen = pw.load(diffusion_folder("diffusion-lm"), device="cpu"), []
+    model.diffusion.denoiser.register_forward_hook(lambda _, given, __: seen.append(given[0].chunk(2, 1)[1]))
+    model.generate(None, "ddpm:steps=4,clamp=0.5", seed=0)
+    codes = model.diffusion.process.codes
+    assert [bool((rows[:, None] == codes).all(2).any(1).all()) for rows in seen] == [False, False, False, True]

@@ -30,6 +30,7 @@ class Ports(NamedTuple):
     floats: int = 0
     """Or how many numbers for each place."""
     time: bool = True
+    outputs_are_logits: bool = True
 
 
 class Denoiser(nn.Module):

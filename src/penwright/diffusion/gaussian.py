@@ -2,13 +2,7 @@
 
 import math
 
-import numpy as np
 from torch import Tensor
-
-
-def cosine_schedule(time: np.ndarray | float) -> np.ndarray:
-    """gamma, as in Analog Bits."""
-    return np.asarray(np.cos(math.pi / 2 * (time + 0.0002) / 1.00025) ** 2)
 
 
 def noised(clean: Tensor, gamma: Tensor, noise: Tensor) -> Tensor:

@@ -57,7 +57,7 @@ def in_batches(diffusion: Diffusion, jobs: Iterable[Job], batch_size: int | None
     def size(job: Job) -> int:
         return 1 if batch_size else sum(len(canvas.tokens) for canvas in job.canvases)
 
-    tokens = min(diffusion.batch_tokens, _MOST_LOGITS // (diffusion.vocabulary.size * diffusion.process.memory))
+    tokens = min(diffusion.batch_tokens, _MOST_LOGITS // (diffusion.vocabulary.size * max(1, diffusion.process.memory)))
     for _, alike in itertools.groupby(jobs, lambda job: job.sampler):
         yield from batches(alike, size, batch_size or tokens)
 

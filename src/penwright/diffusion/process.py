@@ -57,7 +57,9 @@ class Process(nn.Module, ABC):
     """Whether the main loss, with `prior`, bounds the negative log-likelihood."""
     ports: Ports
     memory: int = 1
-    """What its loss holds for each logit, in units of what a cross-entropy holds."""
+    """What its loss holds for each logit, in units of what a cross-entropy holds.
+
+    With 0 it is never taken in chunks, and so may use trainable weights besides the head's."""
 
     @abstractmethod
     def teach(

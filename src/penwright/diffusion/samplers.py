@@ -53,6 +53,8 @@ class DDIM(Sampler):
     steps: _Steps = 32
     difference: Annotated[float, Field(ge=0, le=MAX_STEPS)] = 0.0
     """Analog Bits' asymmetric time intervals: the state moves this many steps further than the network is told."""
+    clamp: Annotated[float, Field(ge=0, le=1)] = modifier(0.0)
+    """For this last share of the steps, the estimate is moved to the nearest token's vector (Li et al. 2022)."""
 
 
 class DDPM(DDIM):

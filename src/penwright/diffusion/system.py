@@ -19,6 +19,7 @@ from penwright.diffusion.analog_bits import Bits
 from penwright.diffusion.batch import Batch
 from penwright.diffusion.d3pm import Substituting
 from penwright.diffusion.denoiser import Denoiser, PretrainedDenoiser, Transformer
+from penwright.diffusion.diffusion_lm import Embedded
 from penwright.diffusion.lengths import Lengths
 from penwright.diffusion.process import Process
 from penwright.diffusion.vocabulary import Vocabulary
@@ -30,7 +31,12 @@ from penwright.engine.teaching.head import chunks
 from penwright.errors import ModelError
 
 DIFFUSION_FORMAT = 1
-_PROCESSES: dict[str, type[Process]] = {"absorbing": Absorbing, "substituting": Substituting, "analog-bits": Bits}
+_PROCESSES: dict[str, type[Process]] = {
+    "absorbing": Absorbing,
+    "substituting": Substituting,
+    "analog-bits": Bits,
+    "diffusion-lm": Embedded,
+}
 _TOKENIZER, _WEIGHTS, _MASKED_LM = "tokenizer.json", "model.safetensors", "masked-lm"
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 32_768}
 

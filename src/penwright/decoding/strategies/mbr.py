@@ -50,9 +50,13 @@ class MBR(Sample):
         own_randoms, candidates = randoms[0].spawn(self.samples), list[Hypothesis]()
         for first in range(0, self.samples, _POOL):
             candidates += await super().search(tree.twin(), own_randoms[first : first + _POOL])
-        gains = expected_utility(self._pairwise()([tree.text(candidate) for candidate in candidates]))
-        best = np.argsort(-gains, kind="stable")[: len(randoms)]
-        return [dataclasses.replace(candidates[index], score=float(gains[index])) for index in best]
+        best = self.rank([tree.text(candidate) for candidate in candidates])[: len(randoms)]
+        return [dataclasses.replace(candidates[index], score=gain) for index, gain in best]
+
+    def rank(self, texts: Sequence[str]) -> list[tuple[int, float]]:
+        """Each candidate's index and score, the best first."""
+        gains = expected_utility(self._pairwise()(texts))
+        return [(int(index), float(gains[index])) for index in np.argsort(-gains, kind="stable")]
 
     def _pairwise(self) -> Callable[[Sequence[str]], NDArray[Any]]:
         utility = self.utility

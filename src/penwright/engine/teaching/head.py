@@ -24,7 +24,7 @@ class Headed(Protocol):
 def chunks(features: Tensor, vocabulary: int) -> list[slice]:
     """Even runs of the rows, whose logits are not too many. There is at least one."""
     rows = max(1, len(features))
-    count = -(-rows * vocabulary // MOST_LOGITS.get(features.device.type, MOST_LOGITS["cpu"]))
+    count = max(1, -(-rows * vocabulary // MOST_LOGITS.get(features.device.type, MOST_LOGITS["cpu"])))
     size = -(-rows // count)
     return [slice(first, first + size) for first in range(0, rows, size)]
 

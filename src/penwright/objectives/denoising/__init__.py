@@ -1,5 +1,5 @@
 """Training for text diffusion."""
 
-from penwright.objectives.denoising.methods import D3PM, AnalogBits
+from penwright.objectives.denoising.methods import D3PM, AnalogBits, DiffusionLM
 
-__all__ = ["D3PM", "AnalogBits"]
+__all__ = ["D3PM", "AnalogBits", "DiffusionLM"]

@@ -140,10 +140,7 @@ class _DiffusionGroundwork(Groundwork):
         )
         diffusion = Diffusion(blueprint, vocabulary, masked_lm, self.settings.dropout or 0.0)
         method.fit(diffusion.process, census)
-        if (
-            isinstance(denoiser := diffusion.denoiser, Transformer)
-            and diffusion.process.ports.outputs == vocabulary.size
-        ):
+        if isinstance(denoiser := diffusion.denoiser, Transformer) and diffusion.process.ports.outputs_are_logits:
             denoiser.head.bias.detach().copy_(census.frequencies().log())
         return diffusion
 

@@ -65,3 +65,20 @@ class AnalogBits(DiffusionMethod):
 
     def process(self) -> tuple[str, dict[str, Any]]:
         return "analog-bits", {"scale": self.scale, "output": self.output, "self_conditioning": self.self_conditioning}
+
+
+class DiffusionLM(DiffusionMethod):
+    """Gaussian diffusion on embeddings that are learnt with the network (Li et al. 2022)."""
+
+    name = "diffusion-lm"
+
+    dimensions: Annotated[int, Field(ge=2, le=1024)] = 16
+    """Of an embedding."""
+    timesteps: Annotated[int, Field(ge=2, le=100_000)] = 2000
+    anchor: Annotated[float, Field(ge=0, le=1000)] = 1.0
+    """The weight of the cross-entropy of the rounded prediction, which the paper does not have."""
+    self_conditioning: bool = True
+
+    def process(self) -> tuple[str, dict[str, Any]]:
+        names = ("dimensions", "timesteps", "anchor", "self_conditioning")
+        return "diffusion-lm", {name: getattr(self, name) for name in names}

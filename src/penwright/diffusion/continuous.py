@@ -1,0 +1,114 @@
+"""The processes that give each token a vector and add Gaussian noise to it."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from penwright.diffusion.batch import Batch
+from penwright.diffusion.canvas import OPEN
+from penwright.diffusion.denoiser import Denoiser
+from penwright.diffusion.gaussian import ddim_step, noised, posterior
+from penwright.diffusion.process import Chain, Process, Query
+from penwright.diffusion.samplers import DDIM, DDPM, Sampler
+from penwright.diffusion.sheet import Sheet
+from penwright.engine.teaching.head import chunks
+
+
+class Continuous(Process):
+    samplers = (DDIM, DDPM)
+    has_bound = False
+    codes: Tensor
+    """[size, any]: each token's vector."""
+    scale = 1.0
+    """The usual size of their entries."""
+    self_conditioning: bool
+
+    @abstractmethod
+    def gamma(self, time: np.ndarray | float) -> np.ndarray:
+        """The share of the variance that is still signal."""
+
+    @abstractmethod
+    def logits(self, outputs: Tensor, state: Tensor, gamma: Tensor | float) -> Tensor:
+        """[rows, size], from the head's outputs."""
+
+    @abstractmethod
+    def estimate(self, outputs: Tensor, logits: Tensor) -> Tensor:
+        """Of x_0."""
+
+    def inputs(self, state: Tensor, earlier: Tensor) -> Tensor:
+        return torch.cat([state, earlier / self.scale], 1) if self.self_conditioning else state
+
+    def read(self, denoiser: Denoiser, clean: Tensor, batch: Batch, times: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+        """The denoiser's features for a noised state, that state, and its gamma.
+
+        Under self-conditioning (Chen et al. 2022), half the texts come with a first estimate that has no gradient.
+        """
+        gamma = batch.tensor(self.gamma(times)[batch.owners, None]).float()
+        state = noised(clean, gamma, batch.normal(clean.shape[1]))
+        earlier = torch.zeros_like(state)
+        if self.self_conditioning and len(half := np.flatnonzero([one.random() < 0.5 for one in batch.randoms])):
+            some, places = batch.select(half)
+            rows = batch.tensor(places)
+            with torch.no_grad():
+                features = denoiser(self.inputs(state[rows], earlier[rows]), some, times[half])
+                for run in chunks(features, len(self.codes)):
+                    outputs = denoiser.head(features[run]).float()
+                    logits = self.logits(outputs, state[rows[run]], gamma[rows[run]])
+                    earlier[rows[run]] = self.estimate(outputs, logits)
+            # Autocast would go on using the weights that it narrowed without their gradients.
+            torch.clear_autocast_cache()
+        return denoiser(self.inputs(state, earlier), batch, times), state, gamma
+
+    def chain(self, sheet: Sheet, sampler: Sampler) -> Chain:
+        assert isinstance(sampler, DDIM)
+        return _Annealing(sheet, self, sampler)
+
+
+class _Annealing(Chain):
+    def __init__(self, sheet: Sheet, process: Continuous, sampler: DDIM) -> None:
+        self._sheet, self._batch, self._process, self._sampler, self._step = sheet, sheet.batch, process, sampler, 0
+        self._open = np.flatnonzero(sheet.given == OPEN)
+        self._rows, self.draft = self._batch.tensor(self._open), sheet.given.copy()
+        self._given = process.codes.detach()[self._batch.tensor(np.maximum(sheet.given, 0))]
+        self._state = self._noise()
+        self._estimate = torch.zeros_like(self._state)
+
+    def query(self) -> Query | None:
+        if self._step == self._sampler.steps:
+            return None
+        time = self._time(self._step)
+        # Given tokens are their codes at this time's scale, without the noise that would only hide them.
+        state = (self._given * math.sqrt(self._process.gamma(time))).index_copy(0, self._rows, self._state)
+        inputs = self._process.inputs(state, self._given.index_copy(0, self._rows, self._estimate))
+        return Query(inputs, self._batch, np.full(len(self._batch.lengths), time), self._rows)
+
+    def advance(self, outputs: Tensor) -> None:
+        sampler, process, step = self._sampler, self._process, self._step
+        gamma_t, gamma_s = (float(process.gamma(self._time(at))) for at in (step, step + 1 + sampler.difference))
+        self._step += 1
+        logits = self._sheet.tempered(process.logits(outputs, self._state, gamma_t))
+        forbidden = self._sheet.forbidden(
+            logits, self._open, self.draft, gently=True, is_last=self._step == sampler.steps
+        )
+        if forbidden is not None:
+            logits = logits.masked_fill_(forbidden, -torch.inf)
+        self.draft[self._open] = logits.argmax(1).cpu().numpy()
+        self._estimate = process.estimate(outputs, logits)
+        if self._time(step) <= sampler.clamp:
+            distances = torch.cdist(self._estimate, process.codes).masked_fill_(logits.isneginf(), torch.inf)
+            self._estimate = process.codes[distances.argmin(1)]
+        if isinstance(sampler, DDPM):
+            mean, variance = posterior(self._state, self._estimate, gamma_t, gamma_s)
+            variance = variance if sampler.variance == "small" else 1 - gamma_t / gamma_s
+            self._state = mean + math.sqrt(variance) * self._noise()
+        else:
+            self._state = ddim_step(self._state, self._estimate, gamma_t, gamma_s)
+
+    def _time(self, step: float) -> float:
+        return max(0.0, 1 - step / self._sampler.steps)
+
+    def _noise(self) -> Tensor:
+        return self._batch.normal(self._process.codes.shape[1])[self._rows]

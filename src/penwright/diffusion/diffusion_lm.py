@@ -1,0 +1,78 @@
+"""Diffusion-LM (Li et al. 2022): Gaussian diffusion on embeddings that are learnt end to end."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from penwright.diffusion.batch import Batch
+from penwright.diffusion.continuous import Continuous
+from penwright.diffusion.denoiser import Denoiser, Ports
+from penwright.diffusion.process import Lesson
+from penwright.diffusion.samplers import DDPM, Sampler
+from penwright.engine.frontier import Integers
+
+
+class Embedded(Continuous):
+    memory = 0
+
+    def __init__(self, size: int, dimensions: int, timesteps: int, anchor: float, self_conditioning: bool) -> None:
+        super().__init__()
+        self.rounding = nn.Linear(dimensions, size)
+        """Its weights are the embeddings."""
+        nn.init.normal_(self.rounding.weight)
+        self._anchor, self.self_conditioning = anchor, self_conditioning
+        self.ports = Ports(dimensions, floats=dimensions * (1 + self_conditioning), outputs_are_logits=False)
+        # The sqrt schedule ends below 0, so its steps are capped, as in the authors' code.
+        kept = 1 - np.sqrt(np.arange(timesteps + 1) / timesteps + 1e-4)
+        self._gammas = np.append(1, np.maximum(kept[1:] / kept[:-1], 0.001).cumprod())
+
+    @property
+    def codes(self) -> Tensor:  # type: ignore[override]
+        return self.rounding.weight
+
+    def teach(
+        self, denoiser: Denoiser, tokens: Integers, batch: Batch, shares: np.ndarray, steps: int | None = None
+    ) -> Lesson:
+        """Equation 2 of the paper, with a network that predicts x_0."""
+        labels, picked = batch.tensor(tokens), self._steps(shares)
+        embedded = functional.embedding(labels, self.codes)
+        clean = embedded + math.sqrt(1 - self._gammas[1]) * batch.normal(embedded.shape[1])
+        target = torch.where(batch.tensor(picked[batch.owners, None] == 1), embedded, clean)
+        features, *_ = self.read(denoiser, clean, batch, picked / (len(self._gammas) - 1))
+
+        def rounding(vectors: Tensor, which: slice) -> Tensor:
+            return functional.cross_entropy(self._rounded(vectors), labels[which], reduction="none")
+
+        def terms(outputs: Tensor, which: slice) -> tuple[Tensor, Tensor]:
+            main = (outputs - target[which]).square().mean(1)
+            if self._anchor:
+                main = main + self._anchor * rounding(outputs, which)
+            # Only the rounding of x_0 keeps the embeddings from collapsing to a point.
+            return main, rounding(clean[which], which) + self._gammas[-1] * clean[which].square().mean(1)
+
+        return Lesson(features, np.arange(len(tokens)), terms)
+
+    def gamma(self, time: np.ndarray | float) -> np.ndarray:
+        return np.asarray(self._gammas[self._steps(time)])
+
+    def logits(self, outputs: Tensor, state: Tensor, gamma: Tensor | float) -> Tensor:
+        return self._rounded(outputs)
+
+    def estimate(self, outputs: Tensor, logits: Tensor) -> Tensor:
+        return outputs
+
+    def usual_sampler(self, tokens_per_word: float, *, infilling: bool, captioning: bool) -> Sampler:
+        return DDPM(steps=200, variance="small")
+
+    def _rounded(self, vectors: Tensor) -> Tensor:
+        """In float32: these logits are large, and bfloat16 would keep little of their differences."""
+        with torch.autocast(vectors.device.type, enabled=False):
+            logits: Tensor = self.rounding(vectors.float())
+        return logits
+
+    def _steps(self, time: np.ndarray | float) -> Integers:
+        """Rounding must not push a time that lies on the grid up to the next step."""
+        return np.asarray(np.ceil(np.round(time * (len(self._gammas) - 1), 6)), np.int64)
