@@ -17,7 +17,7 @@ from penwright.data import Row
 from penwright.data.corpora import read_sources
 from penwright.decoding.similarity import Frame
 from penwright.objectives.candidates import sampler
-from penwright.objectives.oracles import overlap
+from penwright.objectives.oracles import make_oracle
 from penwright.report import Point, Series, chart
 from penwright.specs import parse_spec
 
@@ -29,7 +29,9 @@ BEAM = f"beam:width={WIDTH}"
 ALPHAS = (0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 1)
 BATCHES = (2, 4, 8, 16, 32)
 PROBED = 96
-"""How many test sources the similarity heads are examined on."""
+"""How many test sources the heads pick references for."""
+PROBES = ((0.5, "bleu"), (2, "overlap"))
+"""The samples and oracle of the chosen options, and of CoNT's defaults."""
 
 
 class Task(NamedTuple):
@@ -113,28 +115,36 @@ class Study:
         scores = [found["bleu"].score for found in pw.measure(systems, "bleu", references=self.references)]
         return chart([Series("cont", [Point(*point) for point in zip(ALPHAS, scores, strict=True)])], "alpha", "BLEU")
 
-    def examine(self, objective: str) -> tuple[np.ndarray, Series]:
-        """How well similarity ranks the warm model's samples for each source, and how often it picks the reference."""
-        model, rows = pw.load(self.out / objective), self.task.test[:: len(self.task.test) // PROBED][:PROBED]
+    def correlations(self, objective: str, penalty: float, oracle: str) -> np.ndarray:
+        """For each source, how well similarity ranks the warm model's samples. Those that the oracle ties are left out."""
+        model, rows = pw.load(self.out / objective), self.task.test[::3]
         model.warm_up()
-        content, correlations, picks = Frame(model.tokenizer, model.traits).content_of_text, [], []
+        content = Frame(model.tokenizer, model.traits).content_of_text
+        judge, found = make_oracle(oracle, model.detokenizer.decode), []
         samples = tables.kept(
-            self.texts / "samples.jsonl",
+            self.texts / f"samples.{penalty}.jsonl",
             lambda: pw.load(self.out / "warm-up").generate(
-                [row.value for row in rows], sampler(12), samples=12, max_new_tokens=LENGTH
+                [row.value for row in rows], sampler(12, penalty), samples=12, max_new_tokens=LENGTH
             ),
         )
         for index, row in enumerate(rows):
             texts = list(dict.fromkeys(sample["text"] for sample in samples if sample["id"] == index))
-            batch = [other.references[0] for other in (rows[index:] + rows[:index])[: max(BATCHES)]]
-            source, vectors = model.embed(row.value, texts + batch)
-            of_texts, of_batch = np.split(vectors @ source, [len(texts)])
-            picks.append([of_batch[:size].argmax() == 0 for size in BATCHES])
-            [scores] = overlap([[*map(content, texts)]], [[*map(content, row.references)]])
+            [scores] = judge([[*map(content, texts)]], [[*map(content, row.references)]])
             if len(set(scores)) > 1:
-                correlations.append(scipy.stats.spearmanr(of_texts, scores).statistic)
-        shares = 100 * np.mean(picks, axis=0)
-        return np.array(correlations), Series(objective, [Point(*point) for point in zip(BATCHES, shares, strict=True)])
+                source, vectors = model.embed(row.value, texts)
+                found.append(scipy.stats.spearmanr(vectors @ source, scores).statistic)
+        return np.array(found)
+
+    def picks(self, objective: str) -> Series:
+        """How often similarity picks a source's reference from a batch of references."""
+        model, rows = pw.load(self.out / objective), self.task.test[:: len(self.task.test) // PROBED][:PROBED]
+        model.warm_up()
+        picks = []
+        for index, row in enumerate(rows):
+            batch = [other.references[0] for other in (rows[index:] + rows[:index])[: max(BATCHES)]]
+            source, vectors = model.embed(row.value, batch)
+            picks.append([(vectors[:size] @ source).argmax() == 0 for size in BATCHES])
+        return Series(objective, [Point(*point) for point in zip(BATCHES, 100 * np.mean(picks, axis=0), strict=True)])
 
 
 def mean(values: np.ndarray) -> str:
@@ -162,10 +172,11 @@ if __name__ == "__main__":
     print("alpha:", pw.load(study.out / "cont").traits.habits.alpha)
     study.score(systems)
     (options.out / "alpha.svg").write_text(study.alpha_chart())
-    tables.header("Training", "Rank correlation of similarity with the oracle", "CoNT's lead")
-    examined = {objective: study.examine(objective) for objective in contrastive}
-    for objective, (own, _) in examined.items():
-        tables.row([f"`{objective}`", mean(own), "" if objective == "cont" else mean(examined["cont"][0] - own)])
-    series = [line for _, line in examined.values()]
+    for penalty, oracle in PROBES:
+        tables.header("Training", f"Rank correlation with {oracle}, on samples of penalty {penalty}", "CoNT's lead")
+        found = {objective: study.correlations(objective, penalty, oracle) for objective in contrastive}
+        for objective, own in found.items():
+            tables.row([f"`{objective}`", mean(own), "" if objective == "cont" else mean(found["cont"] - own)])
+    series = [study.picks(objective) for objective in contrastive]
     labels = "references in the batch", "right reference picked (%)"
     (options.out / "batch.svg").write_text(chart(series, *labels, log_x=True))

@@ -19,8 +19,9 @@ _SHARPNESS = 4.0
 
 
 class Bits(Continuous):
-    def __init__(self, size: int, scale: float, output: str, self_conditioning: bool) -> None:
+    def __init__(self, size: int, scale: float, output: str, self_conditioning: bool, stagger: bool) -> None:
         super().__init__()
+        self.stagger = stagger
         bits = max(1, (size - 1).bit_length())
         self.register_buffer("codes", scale * (2.0 * (torch.arange(size)[:, None] >> torch.arange(bits) & 1) - 1))
         self.scale, self.is_softmax, self.self_conditioning = scale, output == "softmax", self_conditioning
@@ -31,7 +32,7 @@ class Bits(Continuous):
         self, denoiser: Denoiser, tokens: Integers, batch: Batch, shares: np.ndarray, steps: int | None = None
     ) -> Lesson:
         labels = batch.tensor(tokens)
-        features, state, gamma = self.read(denoiser, self.codes[labels], batch, shares)
+        features, state, gamma = self.read(denoiser, self.codes[labels], batch, self.times(shares, batch))
 
         def terms(outputs: Tensor, which: slice) -> tuple[Tensor, Tensor]:
             if self.is_softmax:

@@ -16,6 +16,8 @@ from penwright.diffusion.samplers import DDIM, DDPM, Sampler
 from penwright.diffusion.sheet import Sheet
 from penwright.engine.teaching.head import chunks
 
+_STAGGERED = 0.75
+
 
 class Continuous(Process):
     samplers = (DDIM, DDPM)
@@ -25,6 +27,7 @@ class Continuous(Process):
     scale = 1.0
     """The usual size of their entries."""
     self_conditioning: bool
+    stagger: bool
 
     @abstractmethod
     def gamma(self, time: np.ndarray | float) -> np.ndarray:
@@ -41,19 +44,30 @@ class Continuous(Process):
     def inputs(self, state: Tensor, earlier: Tensor) -> Tensor:
         return torch.cat([state, earlier / self.scale], 1) if self.self_conditioning else state
 
+    def times(self, shares: np.ndarray, batch: Batch) -> np.ndarray:
+        """[tokens]. When staggered, most training texts have a time for each token.
+
+        With one time, a token is either plain already or among neighbours as obscure as itself, and teaches little.
+        """
+        times: np.ndarray = shares[batch.owners]
+        if not (self.stagger and self.training):
+            return times
+        own = np.clip(times / 2 + 0.25 + 0.9 * (batch.uniform() - 0.5), 1e-4, 1)
+        return np.where(np.array([one.random() < _STAGGERED for one in batch.randoms])[batch.owners], own, times)
+
     def read(self, denoiser: Denoiser, clean: Tensor, batch: Batch, times: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
         """The denoiser's features for a noised state, that state, and its gamma.
 
         Under self-conditioning (Chen et al. 2022), half the texts come with a first estimate that has no gradient.
         """
-        gamma = batch.tensor(self.gamma(times)[batch.owners, None]).float()
+        gamma = batch.tensor(self.gamma(times)[:, None]).float()
         state = noised(clean, gamma, batch.normal(clean.shape[1]))
         earlier = torch.zeros_like(state)
         if self.self_conditioning and len(half := np.flatnonzero([one.random() < 0.5 for one in batch.randoms])):
             some, places = batch.select(half)
             rows = batch.tensor(places)
             with torch.no_grad():
-                features = denoiser(self.inputs(state[rows], earlier[rows]), some, times[half])
+                features = denoiser(self.inputs(state[rows], earlier[rows]), some, times[places])
                 for run in chunks(features, len(self.codes)):
                     outputs = denoiser.head(features[run]).float()
                     logits = self.logits(outputs, state[rows[run]], gamma[rows[run]])
@@ -79,11 +93,17 @@ class _Annealing(Chain):
     def query(self) -> Query | None:
         if self._step == self._sampler.steps:
             return None
-        time = self._time(self._step)
-        # Given tokens are their codes at this time's scale, without the noise that would only hide them.
-        state = (self._given * math.sqrt(self._process.gamma(time))).index_copy(0, self._rows, self._state)
-        inputs = self._process.inputs(state, self._given.index_copy(0, self._rows, self._estimate))
-        return Query(inputs, self._batch, np.full(len(self._batch.lengths), time), self._rows)
+        process, times = self._process, np.full(len(self._batch.lengths), time := self._time(self._step))
+        if process.stagger and len(self._open) < len(self.draft):
+            given, times = self._given, np.where(self._sheet.given == OPEN, time, 0)
+        else:
+            # Given tokens are their codes at this time's scale, without the noise that would only hide them.
+            given = self._given * math.sqrt(process.gamma(time))
+        state, earlier = (
+            given.index_copy(0, self._rows, self._state),
+            self._given.index_copy(0, self._rows, self._estimate),
+        )
+        return Query(process.inputs(state, earlier), self._batch, times, self._rows)
 
     def advance(self, outputs: Tensor) -> None:
         sampler, process, step = self._sampler, self._process, self._step

@@ -39,7 +39,10 @@ class Denoiser(nn.Module):
     def forward(
         self, inputs: Tensor, batch: Batch, time: np.ndarray | None = None, rows: Tensor | None = None
     ) -> Tensor:
-        """[tokens] or [tokens, floats] -> what `head` reads, for `rows` only. `time` is [texts], from 0 to 1."""
+        """[tokens] or [tokens, floats] -> what `head` reads, for `rows` only.
+
+        `time` runs from 0 to 1, and is [texts] or [tokens].
+        """
         raise NotImplementedError
 
     @property
@@ -86,7 +89,7 @@ class Transformer(Denoiser):
             assert time is not None
             angles = time[:, None] * np.geomspace(1, 200, _TIME_WAVES)
             waves = batch.tensor(np.hstack([np.sin(angles), np.cos(angles)], dtype=np.float32))
-            x = x + self.time(waves).index_select(0, layout.owners)
+            x = x + (self.time(waves) if len(time) == len(x) else self.time(waves).index_select(0, layout.owners))
         memories = []
         if self.image is not None:
             # All layers attend to the same keys and values.

@@ -18,12 +18,14 @@ from penwright.engine.frontier import Integers
 class Embedded(Continuous):
     memory = 0
 
-    def __init__(self, size: int, dimensions: int, timesteps: int, anchor: float, self_conditioning: bool) -> None:
+    def __init__(
+        self, size: int, dimensions: int, timesteps: int, anchor: float, self_conditioning: bool, stagger: bool
+    ) -> None:
         super().__init__()
         self.rounding = nn.Linear(dimensions, size)
         """Its weights are the embeddings."""
         nn.init.normal_(self.rounding.weight)
-        self._anchor, self.self_conditioning = anchor, self_conditioning
+        self._anchor, self.self_conditioning, self.stagger = anchor, self_conditioning, stagger
         self.ports = Ports(dimensions, floats=dimensions * (1 + self_conditioning), outputs_are_logits=False)
         # The sqrt schedule ends below 0, so its steps are capped, as in the authors' code.
         kept = 1 - np.sqrt(np.arange(timesteps + 1) / timesteps + 1e-4)
@@ -37,10 +39,10 @@ class Embedded(Continuous):
         self, denoiser: Denoiser, tokens: Integers, batch: Batch, shares: np.ndarray, steps: int | None = None
     ) -> Lesson:
         """Equation 2 of the paper, with a network that predicts x_0."""
-        labels, picked = batch.tensor(tokens), self._steps(shares)
+        labels, picked = batch.tensor(tokens), self._steps(self.times(shares, batch))
         embedded = functional.embedding(labels, self.codes)
         clean = embedded + math.sqrt(1 - self._gammas[1]) * batch.normal(embedded.shape[1])
-        target = torch.where(batch.tensor(picked[batch.owners, None] == 1), embedded, clean)
+        target = torch.where(batch.tensor(picked[:, None] == 1), embedded, clean)
         features, *_ = self.read(denoiser, clean, batch, picked / (len(self._gammas) - 1))
 
         def rounding(vectors: Tensor, which: slice) -> Tensor:

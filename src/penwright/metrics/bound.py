@@ -73,7 +73,9 @@ class Bound(Metric):
     def estimate(self, corpus: Corpus) -> Estimate:
         diffusion = _open(self.model) if isinstance(self.model, str) else self.model.diffusion
         if not diffusion.process.has_bound or diffusion.blueprint.encoder:
-            raise OptionError("bound needs a run of d3pm on plain text. The other processes have no likelihood to bound.")
+            raise OptionError(
+                "bound needs a run of d3pm on plain text. The other processes have no likelihood to bound."
+            )
         vocabulary, texts = diffusion.vocabulary, [spaced(text) for text in corpus.outputs if text.strip()]
         encoded = vocabulary.encode(texts)
         cut = [list(vocabulary.windows(tokens, diffusion.lengths.longest)) for tokens in encoded]

@@ -1,5 +1,6 @@
 """The options of the diffusion objectives."""
 
+import dataclasses
 from typing import Annotated, Any, Literal
 
 import torch
@@ -51,23 +52,29 @@ class D3PM(DiffusionMethod):
             fit_kernel(process.kernel, census, by_frequency=self.order == "frequency")
 
 
-class AnalogBits(DiffusionMethod):
+class _OnVectors(DiffusionMethod):
+    self_conditioning: bool = True
+    """The network also reads its own last estimate."""
+    stagger: bool = True
+    """In training, the tokens of a text are noised to different times. The papers have one for all."""
+
+    def process(self) -> tuple[str, dict[str, Any]]:
+        common = {field.name for field in dataclasses.fields(DiffusionMethod)}
+        return self.name, {name: value for name, value in dataclasses.asdict(self).items() if name not in common}
+
+
+class AnalogBits(_OnVectors):
     """Gaussian diffusion on the bits of each token's id (Chen et al. 2022)."""
 
     name = "analog-bits"
 
-    self_conditioning: bool = True
-    """The network also reads its own last estimate."""
     scale: Annotated[float, Field(ge=0.01, le=100)] = 1.0
     """A bit is plus or minus this. Less makes every time noisier."""
     output: Literal["softmax", "bits"] = "softmax"
     """A softmax over the tokens, whose mean code is the estimate, or the bits themselves under a squared error."""
 
-    def process(self) -> tuple[str, dict[str, Any]]:
-        return "analog-bits", {"scale": self.scale, "output": self.output, "self_conditioning": self.self_conditioning}
 
-
-class DiffusionLM(DiffusionMethod):
+class DiffusionLM(_OnVectors):
     """Gaussian diffusion on embeddings that are learnt with the network (Li et al. 2022)."""
 
     name = "diffusion-lm"
@@ -77,8 +84,3 @@ class DiffusionLM(DiffusionMethod):
     timesteps: Annotated[int, Field(ge=2, le=100_000)] = 2000
     anchor: Annotated[float, Field(ge=0, le=1000)] = 1.0
     """The weight of the cross-entropy of the rounded prediction, which the paper does not have."""
-    self_conditioning: bool = True
-
-    def process(self) -> tuple[str, dict[str, Any]]:
-        names = ("dimensions", "timesteps", "anchor", "self_conditioning")
-        return "diffusion-lm", {name: getattr(self, name) for name in names}
