@@ -23,6 +23,9 @@ class CausalCaptions(pw.AnalogBits):
 
     name = "causal-captions"
 
+    def process(self) -> tuple[str, dict]:
+        return pw.AnalogBits().process()
+
     def groundwork(self, *given: object) -> Groundwork:
         groundwork = super().groundwork(*given)
         denoising = groundwork.objective

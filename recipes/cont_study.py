@@ -116,7 +116,7 @@ class Study:
         return chart([Series("cont", [Point(*point) for point in zip(ALPHAS, scores, strict=True)])], "alpha", "BLEU")
 
     def correlations(self, objective: str, penalty: float, oracle: str) -> np.ndarray:
-        """For each source, how well similarity ranks the warm model's samples. Those that the oracle ties are left out."""
+        """For each source, how well similarity ranks the warm model's samples, unless the oracle ties them all."""
         model, rows = pw.load(self.out / objective), self.task.test[::3]
         model.warm_up()
         content = Frame(model.tokenizer, model.traits).content_of_text
