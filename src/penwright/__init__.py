@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from penwright.objectives import SSMBA as SSMBA
     from penwright.objectives import AnalogBits as AnalogBits
     from penwright.objectives import CoNT as CoNT
+    from penwright.objectives import Control as Control
     from penwright.objectives import DiffusionLM as DiffusionLM
     from penwright.objectives import DropoutCL as DropoutCL
     from penwright.objectives import NaiveCL as NaiveCL
@@ -87,7 +88,7 @@ _EXPORTS = {
     "losses": "info_nce_loss mle_loss n_pairs_loss sequence_unlikelihood_loss simctg_loss unlikelihood_loss",
     "metrics": "Difference Metric SummedMetric UndefinedScoreError evaluate measure paired_test parse_metric",
     "model": "Model",
-    "objectives": "AnalogBits CLAPS CoNT D3PM DiffusionLM DropoutCL MLE NaiveCL SSMBA SimCTG Unlikelihood",
+    "objectives": "AnalogBits CLAPS CoNT Control D3PM DiffusionLM DropoutCL MLE NaiveCL SSMBA SimCTG Unlikelihood",
     "recipe": "train",
     "records": "Generation Score",
     "training.watching": "Trained Watcher",

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from penwright.decoding.strategies import MBR, Auto
 from penwright.decoding.strategy import AnyStrategy, Situation, parse_any_strategy
 from penwright.diffusion import jobs
 from penwright.diffusion.canvas import Planner, Request
+from penwright.diffusion.continuous import Continuous
+from penwright.diffusion.controls.targets import Target, TargetReader
 from penwright.diffusion.samplers import Sampler
 from penwright.diffusion.system import Diffusion
 from penwright.engine.vision import ImageEncoder
@@ -43,6 +46,8 @@ class _Plan:
     length: int | None
     image: Any
     chooser: MBR | None
+    control: dict[str, Any] | None
+    target: Target | None
 
 
 class DiffusionModel:
@@ -51,6 +56,7 @@ class DiffusionModel:
     def __init__(self, name: str, diffusion: Diffusion) -> None:
         self.name, self.diffusion = name, diffusion
         self._planner = Planner(diffusion.vocabulary, diffusion.lengths)
+        self._target = TargetReader(name, diffusion.classifier, diffusion.lengths.longest)
         self._seen: dict[bytes, Tensor] = {}
 
     def __repr__(self) -> str:
@@ -82,7 +88,7 @@ class DiffusionModel:
             owners = ((plan, sample) for plan in plans for sample in range(count))
             waiting = (job for plan in plans for job in self._jobs(plan, count, settings.trace))
             for batch in jobs.in_batches(self.diffusion, waiting, settings.batch_size):
-                collections.deque(jobs.run(self.diffusion, batch), maxlen=0)
+                collections.deque(jobs.run(self.diffusion, batch, settings.fluency or 1), maxlen=0)
                 yield from (self._result(job, *owner, settings) for job, owner in zip(batch, owners, strict=False))
 
         return _chosen(results(), chooser, settings.samples) if chooser else results()
@@ -118,7 +124,7 @@ class DiffusionModel:
 
         def drafts() -> Iterator[list[str]]:
             [job], shown = self._jobs(plans[0], 1, keeps_trace=True), 0
-            for _ in (running := jobs.run(self.diffusion, [job])):
+            for _ in (running := jobs.run(self.diffusion, [job], settings.fluency or 1)):
                 if len(job.canvases) > 1:
                     collections.deque(running, maxlen=0)
                 yield from (job.canvases[0].pieces(draft, self.diffusion.vocabulary) for draft in job.drafts[0][shown:])
@@ -147,15 +153,19 @@ class DiffusionModel:
         if chooser := strategy if isinstance(strategy, MBR) else None:
             chooser.resolve(Situation(encoder_decoder=False, chat=False, samples=options.samples))
         options.refuse(_NOT_FOR_DIFFUSION, f"{self.name}, a diffusion run")
+        if not isinstance(self.diffusion.process, Continuous):
+            options.refuse(("control", "fluency"), f"{self.name}: controls steer diffusion-lm and analog-bits")
         prompts, plans = prompts_of(given, options), []
         each = (options.for_each(name, len(prompts)) for name in FOR_EACH_PROMPT)
         request_for = functools.cache(self._planner.request)
-        for index, (prompt, seed, length, image) in enumerate(zip(prompts, *each, strict=True)):
+        for index, (prompt, seed, length, image, control) in enumerate(zip(prompts, *each, strict=True)):
             try:
                 if not isinstance(prompt, str):
                     raise InputError(f"A diffusion run takes a prompt as text, not as {prompt!r:.60}.")
                 self._check_image(image)
-                request = request_for(prompt, length, options.min_new_tokens, options.max_new_tokens)
+                target = self._target(control) if control else None
+                whole = (target.fewest, target.exactly) if target else (0, None)
+                request = request_for(prompt, length, options.min_new_tokens, options.max_new_tokens, whole)
             except InputError as error:
                 raise PromptError(str(error), index, len(prompts)) from None
             usual = self.diffusion.process.usual_sampler(
@@ -163,7 +173,7 @@ class DiffusionModel:
             )
             sampler = strategy if isinstance(strategy, Sampler) else usual
             seed = fresh_seed() if seed is None else seed
-            plans.append(_Plan(index, prompt, request, sampler, seed, length, image, chooser))
+            plans.append(_Plan(index, prompt, request, sampler, seed, length, image, chooser, control, target))
         return plans
 
     def _check_image(self, image: Any) -> None:
@@ -179,7 +189,7 @@ class DiffusionModel:
         image = None if plan.image is None else self._features(plan.image)
         for random in sample_randoms(plan.seed, plan.request.tokens, range(samples)):
             canvases = self._planner.canvases(plan.request, random, plan.sampler.widths)
-            yield jobs.Job(canvases, plan.sampler, random, image, keeps_trace)
+            yield jobs.Job(canvases, plan.sampler, random, image, keeps_trace, plan.target)
 
     def _features(self, image: Any) -> Tensor:
         """Of the last few pictures they are kept, since strategies are often compared on the same ones."""
@@ -211,6 +221,8 @@ class DiffusionModel:
             "answers": plan.request.infills or plan.image is not None,
             "infill": plan.request.infills,
             "image": os.fspath(plan.image) if isinstance(plan.image, str | os.PathLike) else None,
+            "control": plan.control and json.loads(json.dumps(plan.control, default=_name_of)),
+            "fluency": (options.fluency or 1) if plan.control else None,
             "seed": plan.seed,
             "sample": sample,
         }
@@ -223,6 +235,10 @@ class DiffusionModel:
             settings=settings,
             trace=[canvas.pieces(draft, vocabulary) for draft in job.frames] if options.trace else None,
         )
+
+
+def _name_of(scorer: object) -> str:
+    return getattr(scorer, "__name__", type(scorer).__name__)
 
 
 def _chosen(results: Iterator[Generation], chooser: MBR, samples: int) -> Iterator[Generation]:

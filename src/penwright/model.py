@@ -20,7 +20,7 @@ from penwright.options import DEFAULT_NEW_TOKENS, DEFAULT_REPLY_TOKENS, Generate
 from penwright.prompts import PromptEncoder, as_prompts
 from penwright.records import Generation, Prompt
 
-_FOR_DIFFUSION = ("length", "infill", "image", "trace")
+_FOR_DIFFUSION = ("length", "infill", "image", "control", "fluency", "trace")
 _WORTH_COMPILING = 600
 """Work of this many steps ends sooner if it waits for the kernels than if it goes on without them."""
 _ROWS_PER_STEP = 4

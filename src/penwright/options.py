@@ -1,7 +1,7 @@
 """The options of `generate` and `stream` that do not belong to a strategy."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, TypedDict
 
 from pydantic import BeforeValidator, Field
@@ -12,7 +12,7 @@ from penwright.specs import Options
 DEFAULT_NEW_TOKENS = 128
 DEFAULT_REPLY_TOKENS = 512
 MAX_SAMPLES = 100_000
-FOR_EACH_PROMPT = ("seed", "length", "image")
+FOR_EACH_PROMPT = ("seed", "length", "image", "control")
 GAP = re.compile(r"[_＿]{3,}")
 
 
@@ -31,6 +31,8 @@ class GenerateKeywords(TypedDict, total=False):
     length: int | Sequence[int | None] | None
     infill: str | Sequence[str] | None
     image: Any
+    control: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
+    fluency: float | None
     trace: bool
 
 
@@ -79,6 +81,10 @@ class GenerateOptions(Options):
     """In place of prompts: texts with gaps, as in `left ___ right`."""
     image: Annotated[Any, BeforeValidator(_tuple_of_list)] = None
     """A file or a PIL image to caption. One, or one for each prompt."""
+    control: dict[str, Any] | tuple[dict[str, Any] | None, ...] | None = None
+    """Such as {"food": "Japanese", "span": "3:5:PP"}. A value may be a scorer of your own. One, or one for each."""
+    fluency: Annotated[float, Field(gt=0)] | None = None
+    """Its weight against the controls, by default 1, which is Bayes' rule. Less steers harder."""
     trace: bool = False
     """Keep up to 32 drafts of each text."""
 

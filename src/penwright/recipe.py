@@ -5,7 +5,6 @@ import dataclasses
 import math
 import os
 import time
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -64,10 +63,10 @@ def train(
     if not objective and isinstance(stated_objective, str):
         objective, own = parse_spec(stated_objective)
         stated |= own
-    if not objective or not isinstance(out := out or stated_out, str | os.PathLike):
+    if not objective:
         raise OptionError(f"Name an objective ({', '.join(Method.known)}), and a folder for the run with --out.")
     method, settings = parse_method(objective, options, stated)
-    processes, run = Processes(settings.device), Run(Path(out).expanduser())
+    processes, run = Processes(settings.device), Run(method.folder(out or stated_out, settings))
     watcher = (watcher or Watcher()) if processes.is_first else Silent()
     with contextlib.ExitStack() as stack:
         processes.from_first(lambda: run.require_same(_choices(method, settings)))

@@ -117,16 +117,28 @@ class DiffusionArguments:
     """A text with gaps to fill, as in 'left ___ right'. May be repeated."""
     image: list[str] | None = None
     """A picture to caption, or a folder of them, whose own captions become references. May be repeated."""
+    control: list[str] | None = None
+    """food=Japanese, 'pos=DET NOUN VERB', 'tree=(S ...)' or span=3:5:PP. May be repeated. A row of --input may have a
+    control of its own: an object of those."""
+    fluency: float | None = None
+    """Its weight against the controls, by default 1. Less steers harder."""
 
     def read(self, typed: Sequence[str], source: InputArguments) -> tuple[list["Row"] | None, "GenerateKeywords"]:
         """The rows, and the options that go with them. None is for texts that start from nothing."""
         from penwright.options import GenerateKeywords, GenerateOptions, require_gaps
 
-        GenerateOptions(length=self.length)
-        has_prompts, options = bool(typed) or source != InputArguments(), GenerateKeywords(length=self.length)
+        GenerateOptions(length=self.length, fluency=self.fluency)
+        options = GenerateKeywords(
+            length=self.length, fluency=self.fluency, control=(common := self._controls()) or None
+        )
+        has_prompts = bool(typed) or source != InputArguments()
         if self.infill and has_prompts:
             raise OptionError("Give prompts or --infill, not both. A prompt may have gaps too.")
         rows = source.read(require_gaps(self.infill or ()) or typed) if self.infill or has_prompts else None
+        if rows and any(isinstance(row.fields.get("control"), dict) for row in rows):
+            options["control"] = [
+                common | own if isinstance(own := row.fields.get("control"), dict) else common for row in rows
+            ]
         if not self.image:
             return rows, options
         if rows and len(rows) > 1:
@@ -136,6 +148,15 @@ class DiffusionArguments:
         pictures = [row for name in self.image for row in read_pictures(name)]
         options["image"] = [row.id for row in pictures]
         return [dataclasses.replace(row, value=rows[0].value if rows else "") for row in pictures], options
+
+    def _controls(self) -> dict[str, Any]:
+        found: dict[str, list[str]] = {}
+        for control in self.control or ():
+            name, _, value = (part.strip() for part in control.partition("="))
+            if not (name and value):
+                raise OptionError(f"--control {control!r:.60} should be KIND=VALUE, as in food=Japanese.")
+            found.setdefault(name, []).append(value)
+        return {name: values if len(values) > 1 else values[0] for name, values in found.items()}
 
 
 @Parameter(name="*", group="Loading")

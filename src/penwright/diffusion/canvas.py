@@ -100,8 +100,18 @@ class Planner:
     def __init__(self, vocabulary: Vocabulary, lengths: Lengths) -> None:
         self._vocabulary, self._lengths = vocabulary, lengths
 
-    def request(self, prompt: str, length: int | None, fewest: int = 0, most: int | None = None) -> Request:
-        """`length` counts the words of the result's text, and the other two the tokens that are written."""
+    def request(
+        self,
+        prompt: str,
+        length: int | None,
+        fewest: int = 0,
+        most: int | None = None,
+        whole: tuple[int, int | None] = (0, None),
+    ) -> Request:
+        """`length` counts the words of the result's text, and the next two the tokens that are written.
+
+        `whole` has the fewest tokens that controls need in the whole text, and any exact number.
+        """
         longest, least = self._lengths.longest, self._vocabulary.least_per_word
         infills = bool(GAP.search(checked_text(prompt, longest)))
         parts = GAP.split(prompt) if infills else [prompt, ""]
@@ -114,7 +124,7 @@ class Planner:
             if length < shortest:
                 raise InputError(f"With a word in each gap the text has {shortest} words, more than length={length}.")
             words = length - shortest + gaps
-        needed = max(fewest, least * (words or gaps) - int(self._spared(marks).sum()))
+        needed = max(fewest, (whole[1] or whole[0]) - given, least * (words or gaps) - int(self._spared(marks).sum()))
         if given + needed > longest:
             what = "The text" if length is None else f"A text of {length:,} words"
             raise InputError(
@@ -123,6 +133,10 @@ class Planner:
             )
         if most is not None and needed > most:
             raise InputError(f"The text needs at least {needed:,} new tokens, more than max_new_tokens={most}.")
+        if whole[1] is not None:
+            if given + needed > whole[1]:
+                raise InputError(f"The text needs {given + needed} tokens or more, but its controls have {whole[1]}.")
+            most = needed
         if self._vocabulary.pad is not None and fewest and not infills:
             raise InputError("min_new_tokens does not apply to a run that pads its texts. Give a length.")
         request = Request(parts, tokens, marks, infills, words, needed, min(longest - given, most or longest))

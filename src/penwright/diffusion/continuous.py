@@ -13,7 +13,7 @@ from penwright.diffusion.denoiser import Denoiser
 from penwright.diffusion.gaussian import ddim_step, noised, posterior
 from penwright.diffusion.process import Chain, Process, Query
 from penwright.diffusion.samplers import DDIM, DDPM, Sampler
-from penwright.diffusion.sheet import Sheet
+from penwright.diffusion.sheet import Guide, Sheet
 from penwright.engine.teaching.head import chunks
 
 _STAGGERED = 0.75
@@ -120,12 +120,34 @@ class _Annealing(Chain):
         if self._time(step) <= sampler.clamp:
             distances = torch.cdist(self._estimate, process.codes).masked_fill_(logits.isneginf(), torch.inf)
             self._estimate = process.codes[distances.argmin(1)]
+        mean, variance = posterior(self._state, self._estimate, gamma_t, gamma_s)
         if isinstance(sampler, DDPM):
-            mean, variance = posterior(self._state, self._estimate, gamma_t, gamma_s)
             variance = variance if sampler.variance == "small" else 1 - gamma_t / gamma_s
             self._state = mean + math.sqrt(variance) * self._noise()
         else:
-            self._state = ddim_step(self._state, self._estimate, gamma_t, gamma_s)
+            # Without noise, half the gradient has the same effect on the marginals (Song et al. 2021).
+            self._state = mean = ddim_step(self._state, self._estimate, gamma_t, gamma_s)
+            variance /= 2
+        if self._sheet.guidance and (time := self._time(step + 1 + sampler.difference)):
+            self._guide(self._sheet.guidance, mean, variance, time)
+
+    def _guide(self, guidance: Guide, mean: Tensor, variance: float, time: float) -> None:
+        """Lower -log p(control | x) + fluency |x - mean|^2 / (2 variance) (Li et al. 2022, section 5.1)."""
+        sampler, fluency = self._sampler, self._sheet.fluency
+        given, is_guided = self._given * math.sqrt(self._process.gamma(time)), guidance.is_guided[self._rows]
+
+        def gradient() -> Tensor:
+            return guidance(given.index_copy(0, self._rows, self._state), time)[self._rows]
+
+        if sampler.guide == "gradient":
+            # The exact minimum, where the control's log-probability is taken as linear.
+            self._state = self._state + variance / fluency * gradient()
+            return
+        squares = torch.zeros_like(mean)
+        for _ in range(sampler.updates):
+            ascent = (gradient() - fluency * (self._state - mean) / variance) * is_guided
+            squares = ascent.square() + (squares if sampler.guide == "adagrad" else 0)
+            self._state = self._state + sampler.rate * ascent / (squares.sqrt() + 1e-10)
 
     def _time(self, step: float) -> float:
         return max(0.0, 1 - step / self._sampler.steps)

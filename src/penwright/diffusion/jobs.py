@@ -8,6 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from penwright.diffusion.canvas import OPEN, Canvas
+from penwright.diffusion.continuous import Continuous
+from penwright.diffusion.controls.guidance import Guidance
+from penwright.diffusion.controls.targets import Target
 from penwright.diffusion.process import sample
 from penwright.diffusion.samplers import Sampler
 from penwright.diffusion.sheet import Sheet
@@ -29,6 +32,7 @@ class Job:
     random: np.random.Generator
     image: Tensor | None
     keeps_trace: bool
+    target: Target | None
     drafts: list[list[Integers]] = field(default_factory=list)
     """For each canvas: its drafts so far, or only the last."""
 
@@ -62,13 +66,19 @@ def in_batches(diffusion: Diffusion, jobs: Iterable[Job], batch_size: int | None
         yield from batches(alike, size, batch_size or tokens)
 
 
-def run(diffusion: Diffusion, jobs: Sequence[Job]) -> Iterator[None]:
+def run(diffusion: Diffusion, jobs: Sequence[Job], fluency: float) -> Iterator[None]:
     """Yields whenever the drafts have moved on. In the end each job is left with one canvas."""
     canvases = [canvas for job in jobs for canvas in job.canvases]
     randoms = [random for job in jobs for random in job.random.spawn(len(job.canvases))]
     images = [job.image for job in jobs for _ in job.canvases if job.image is not None]
     batch, sampler = diffusion.batch([canvas.tokens for canvas in canvases], randoms, images), jobs[0].sampler
-    chain = diffusion.process.chain(Sheet(canvases, batch, diffusion.vocabulary, sampler), sampler)
+    sheet, targets = (
+        Sheet(canvases, batch, diffusion.vocabulary, sampler),
+        [job.target for job in jobs for _ in job.canvases],
+    )
+    if isinstance(diffusion.process, Continuous) and any(one and (one.wishes or one.scorers) for one in targets):
+        sheet.guidance, sheet.fluency = Guidance(diffusion.process, batch, targets), fluency
+    chain = diffusion.process.chain(sheet, sampler)
     for step, draft in enumerate(sample(chain, diffusion.denoiser)):
         # Without a trace, a job holds views of the draft, which the chain changes in place.
         if not step or any(job.keeps_trace for job in jobs):

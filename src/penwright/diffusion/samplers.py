@@ -55,6 +55,11 @@ class DDIM(Sampler):
     """Analog Bits' asymmetric time intervals: the state moves this many steps further than the network is told."""
     clamp: Annotated[float, Field(ge=0, le=1)] = modifier(0.0)
     """For this last share of the steps, the estimate is moved to the nearest token's vector (Li et al. 2022)."""
+    guide: Literal["gradient", "sign", "adagrad"] = modifier("gradient")
+    """How controls move each state: by one gradient, or by the updates of Diffusion-LM's code or of its paper."""
+    updates: Annotated[int, Field(ge=1, le=1000)] = modifier(3)
+    rate: Annotated[float, Field(gt=0)] = modifier(0.1)
+    """The size of such an update."""
 
 
 class DDPM(DDIM):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -19,7 +20,16 @@ _LOWEST = -1e4
 """The logit of a token that only a rule can bring back."""
 
 
+class Guide(Protocol):
+    is_guided: Tensor
+
+    def __call__(self, vectors: Tensor, time: float) -> Tensor: ...
+
+
 class Sheet:
+    guidance: Guide | None = None
+    fluency = 1.0
+
     def __init__(self, canvases: Sequence[Canvas], batch: Batch, vocabulary: Vocabulary, sampler: Sampler) -> None:
         self.batch, self._canvases, self._vocabulary, self._sampler = batch, canvases, vocabulary, sampler
         self.given: Integers = np.concatenate([canvas.tokens for canvas in canvases])

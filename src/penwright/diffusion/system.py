@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import safetensors
@@ -17,6 +17,8 @@ from torch import Tensor, nn
 from penwright.diffusion.absorbing import Absorbing
 from penwright.diffusion.analog_bits import Bits
 from penwright.diffusion.batch import Batch
+from penwright.diffusion.continuous import Continuous
+from penwright.diffusion.controls.classifiers import CONTROLS_FOLDER, Classifier, open_classifier
 from penwright.diffusion.d3pm import Substituting
 from penwright.diffusion.denoiser import Denoiser, PretrainedDenoiser, Transformer
 from penwright.diffusion.diffusion_lm import Embedded
@@ -57,6 +59,9 @@ class Blueprint:
 
 
 class Diffusion(nn.Module):
+    folder: Path | None = None
+    """Where it was opened from."""
+
     def __init__(
         self, blueprint: Blueprint, vocabulary: Vocabulary, masked_lm: MaskedLM | None = None, dropout: float = 0.0
     ) -> None:
@@ -79,7 +84,7 @@ class Diffusion(nn.Module):
                 f"The run is in format {version}, but this penwright reads up to {DIFFUSION_FORMAT}. Upgrade it."
             )
         blueprint = Blueprint(lengths=Lengths(**stored.pop("lengths")), **stored)
-        folder = checkpoint.folder(_TOKENIZER, _WEIGHTS, f"{_MASKED_LM}/*")
+        folder = checkpoint.folder(_TOKENIZER, _WEIGHTS, f"{_MASKED_LM}/*", f"{CONTROLS_FOLDER}/*")
         masked_lm = None if blueprint.network else MaskedLM(Checkpoint(str(folder / _MASKED_LM)), device, dropout)
         try:
             tokenizer, weights = (
@@ -92,6 +97,7 @@ class Diffusion(nn.Module):
             found._stored.load_state_dict(weights)
         except Exception as error:  # tokenizers reports a missing or damaged file as a bare Exception.
             raise ModelError(f"Cannot open the model {checkpoint.name!r}: {error!s:.200}") from error
+        found.folder = folder
         return found.to(device).eval()
 
     def save(self, folder: Path) -> None:
@@ -117,6 +123,10 @@ class Diffusion(nn.Module):
     @property
     def batch_tokens(self) -> int:
         return _BATCH_TOKENS.get(self.device.type, _BATCH_TOKENS["cpu"])
+
+    def classifier(self, kind: str) -> Classifier | None:
+        is_steerable = isinstance(process := self.process, Continuous)
+        return open_classifier(self.folder, kind, cast(Continuous, process)) if self.folder and is_steerable else None
 
     def batch(
         self, texts: Sequence[Integers], randoms: Sequence[np.random.Generator], images: Sequence[Tensor] = ()

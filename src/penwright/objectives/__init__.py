@@ -2,7 +2,7 @@
 
 from penwright.objectives.claps import CLAPS
 from penwright.objectives.cont import CoNT
-from penwright.objectives.denoising import D3PM, AnalogBits, DiffusionLM
+from penwright.objectives.denoising import D3PM, AnalogBits, Control, DiffusionLM
 from penwright.objectives.fine_tuning import FineTuning
 from penwright.objectives.in_batch import SSMBA, DropoutCL, NaiveCL
 from penwright.objectives.method import Method, parse_method
@@ -17,6 +17,7 @@ __all__ = [
     "SSMBA",
     "AnalogBits",
     "CoNT",
+    "Control",
     "DiffusionLM",
     "DropoutCL",
     "FineTuning",

@@ -1,7 +1,9 @@
 """The options of an objective, and the names by which specs find them."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -21,6 +23,12 @@ class Method(Options):
         super().__init_subclass__()
         if "name" in vars(cls):
             cls.known[cls.name] = cls
+
+    def folder(self, out: Any, settings: Settings) -> Path:
+        """Where the run goes."""
+        if not isinstance(out, str | os.PathLike) or not out:
+            raise OptionError("Name a folder for the run with --out.")
+        return Path(out).expanduser()
 
     def groundwork(self, settings: Settings, device: torch.device) -> Groundwork:
         raise NotImplementedError

@@ -67,12 +67,16 @@ class DiffusionMethod(Method):
         """Fill the buffers of a new process."""
 
     def groundwork(self, settings: Settings, device: torch.device) -> Groundwork:
-        for name in _NOT_FOR_DIFFUSION:
-            if getattr(settings, name) != Settings.__dataclass_fields__[name].default:
-                raise OptionError(f"{name} does not apply to {self.name}, which learns from plain texts or captions.")
+        refuse_settings(settings, self.name)
         if settings.model and (given := [name for name in _FOR_A_NEW_NETWORK if getattr(self, name) is not None]):
             raise OptionError(f"{given[0]} does not apply together with a model to start from, which has its own.")
         return _DiffusionGroundwork(self, settings, device)
+
+
+def refuse_settings(settings: Settings, objective: str, *others: str) -> None:
+    for name in (*_NOT_FOR_DIFFUSION, *others):
+        if getattr(settings, name) != Settings.__dataclass_fields__[name].default:
+            raise OptionError(f"{name} does not apply to {objective}.")
 
 
 class _DiffusionGroundwork(Groundwork):

@@ -1,6 +1,6 @@
 """The objective of every diffusion process."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,19 +24,15 @@ class Denoising(Objective):
         self.diffusion, self.images = diffusion, images
 
     def losses(self, step: Step) -> Iterator[Loss]:
-        diffusion, count = self.diffusion, len(step.batch)
-        # Times that are spread evenly over the batch make the loss far less noisy (Kingma et al. 2021).
-        spread = (step.random.permutation(count) + 1 - step.random.random()) / count
-        texts = [diffusion.framed(example.tokens) for example in step.batch]
-        randoms, total = step.random.spawn(count), sum(map(len, texts))
-        places = {id(example): place for place, example in enumerate(step.batch)}
-        for some in batches([places[id(one)] for one in step.own], lambda place: len(texts[place]), step.pass_tokens):
-            own = [texts[place] for place in some]
-            images = self._features([step.batch[place] for place in some])
-            batch = diffusion.batch(own, [randoms[place] for place in some], images)
-            yield self._loss(
-                diffusion.process.teach(diffusion.denoiser, np.concatenate(own), batch, spread[some]), total
-            )
+        def size(example: Example) -> int:
+            return diffusion.lengths.longest if diffusion.blueprint.padded else len(example.tokens)
+
+        diffusion = self.diffusion
+        total = sum(map(size, step.batch))
+        for examples, shares, randoms in timed_passes(step, size):
+            texts = [diffusion.framed(example.tokens) for example in examples]
+            batch = diffusion.batch(texts, randoms, self._features(examples))
+            yield self._loss(diffusion.process.teach(diffusion.denoiser, np.concatenate(texts), batch, shares), total)
 
     def export(self, folder: Path) -> None:
         self.diffusion.save(folder)
@@ -52,3 +48,16 @@ class Denoising(Objective):
 
     def _features(self, examples: Sequence[Example]) -> list[Tensor]:
         return [] if self.images is None else [torch.tensor(self.images[one.source[0]]) for one in examples]
+
+
+def timed_passes(
+    step: Step, size: Callable[[Example], int]
+) -> Iterator[tuple[list[Example], np.ndarray, list[np.random.Generator]]]:
+    """Each pass's examples, with a time in (0, 1] and a generator for each that no split into passes changes."""
+    count = len(step.batch)
+    # Times that are spread evenly over the batch make the loss far less noisy (Kingma et al. 2021).
+    times = (step.random.permutation(count) + 1 - step.random.random()) / count
+    randoms, places = step.random.spawn(count), {id(example): place for place, example in enumerate(step.batch)}
+    for examples in batches(step.own, size, step.pass_tokens):
+        own = [places[id(example)] for example in examples]
+        yield examples, times[own], [randoms[place] for place in own]

@@ -1,0 +1,123 @@
+"""Texts with the labels that a control is learnt from: attributes, parts of speech, or a tree."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from penwright.data.corpora import Rows, records_of
+from penwright.data.lines import line_place, read_lines
+from penwright.data.record import Record, quoted
+from penwright.data.trees import parse_tree, split_trees
+from penwright.errors import InputError
+
+_SLOT = re.compile(r"\s*([^\[\],]+?)\s*\[([^\[\]]*)\]\s*(?:,|$)")
+_CLINGS_BACK = re.compile(r"[.,;:!?%)\]}/-]+|n['’]t|['’](?:s|m|d|ll|re|ve)?", re.IGNORECASE)
+_CLINGS_ON = re.compile(r"[(\[{/£$€-]")
+_TEXT_FIELDS = ("text", "ref", "prompt")
+
+
+@dataclass(frozen=True)
+class Labelled:
+    place: str
+    words: Sequence[str]
+    """Each with any space before it. A text with attributes is not split."""
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    tags: Sequence[str] = ()
+    spans: Mapping[tuple[int, int], str] = field(default_factory=dict)
+
+
+def read_attributes(rows: Rows, text_field: str | None, labels: Sequence[str], encoding: str) -> Iterator[Labelled]:
+    """Each of the columns `labels` holds a value, or several as in `name[The Mill], food[French]`."""
+    names = [text_field] if text_field else _TEXT_FIELDS
+    for record in _filled(records_of(rows, names, encoding), labels):
+        if not isinstance(text := record.value(names), str):
+            raise record.error(f"{text!r:.60} is not text.")
+        attributes: dict[str, str] = {}
+        for name in labels:
+            value = "" if (cell := record.get([name])) is None else str(cell).strip()
+            attributes |= {name: value} if _SLOT.sub("", value) else dict(_SLOT.findall(value))
+        if text.strip():
+            yield Labelled(
+                record.place, [f" {text.strip()}"], {key: one.strip() for key, one in attributes.items() if one.strip()}
+            )
+
+
+def read_tags(rows: Rows, text_field: str | None, label: str | None, encoding: str) -> Iterator[Labelled]:
+    """CoNLL-U, or rows with `tokens` and `upos`: lists, or texts with spaces between."""
+    if isinstance(rows, str | os.PathLike) and not _has_records(rows):
+        yield from _conllu(os.fspath(rows), encoding)
+        return
+    fields = [text_field] if text_field else ("tokens", "words", "text"), [label] if label else ("upos", "pos", "tags")
+    for record in _filled(records_of(rows, fields[0], encoding), ()):
+        words, tags = (
+            value.split() if isinstance(value := record.value(names), str) else record.texts(value) for names in fields
+        )
+        if len(words) != len(tags):
+            raise record.error(f"it has {len(words)} words but {len(tags)} tags.")
+        yield Labelled(record.place, respaced(words), tags=tags)
+
+
+def read_trees(rows: Rows, label: str | None, encoding: str) -> Iterator[Labelled]:
+    """A file of bracketed trees, or rows that are trees or have a `tree`."""
+    if isinstance(rows, str | os.PathLike) and not _has_records(rows):
+        path = os.fspath(rows)
+        texts = ((line_place(path, number), text) for number, text in split_trees(read_lines(path, encoding)))
+    else:
+        records = records_of(rows, names := [label or "tree"], encoding)
+        texts = ((record.place, str(record.value(names))) for record in records if not record.blank)
+    for place, text in texts:
+        try:
+            words, spans = parse_tree(text)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        yield Labelled(place, respaced(words), spans=spans)
+
+
+def respaced(words: Sequence[str]) -> list[str]:
+    """Tokens as English is typed."""
+    return [
+        word if before and (_CLINGS_BACK.fullmatch(word) or _CLINGS_ON.fullmatch(before)) else f" {word}"
+        for before, word in zip(["", *words], words, strict=False)
+    ]
+
+
+def _conllu(path: str, encoding: str) -> Iterator[Labelled]:
+    for is_blank, lines in itertools.groupby(read_lines(path, encoding), lambda line: not line[1].strip()):
+        words, tags, first, space = list[str](), [], 0, " "
+        # The last word of a token such as "don't", and the space after that token.
+        joined_until, after_token = 0, " "
+        for number, line in () if is_blank else lines:
+            if line.startswith("#"):
+                continue
+            if len(cells := line.rstrip("\n").split("\t")) != 10 or not re.fullmatch(r"\d+([-.]\d+)?", cells[0]):
+                raise InputError(
+                    f"{line_place(path, number)}: this is not CoNLL-U, which has ten columns between tabs."
+                )
+            first, after = first or number, "" if "SpaceAfter=No" in cells[9] else " "
+            if "-" in cells[0]:
+                joined_until, after_token = int(cells[0].partition("-")[2]), after
+            elif cells[0].isdigit():
+                words.append(space + cells[1])
+                tags.append(cells[3])
+                space = "" if int(cells[0]) < joined_until else after_token if int(cells[0]) == joined_until else after
+        if words:
+            yield Labelled(line_place(path, first), words, tags=tags)
+
+
+def _has_records(path: str | os.PathLike[str]) -> bool:
+    return bool(
+        {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"} & {*map(str.lower, Path(path).suffixes[-2:])}
+    )
+
+
+def _filled(records: Iterator[Record], labels: Sequence[str]) -> Iterator[Record]:
+    """A column may be missing from later rows of JSON, but not from the first, where that shows a misspelling."""
+    for count, record in enumerate(record for record in records if not record.blank):
+        if not record.fields:
+            raise record.error("it has no labels. Give a table or JSON Lines.")
+        if not count and (missing := [name for name in labels if not record.has(name)]):
+            raise record.error(f"there is no field '{missing[0]}'. It has {quoted(record.fields)}.")
+        yield record

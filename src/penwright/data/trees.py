@@ -1,0 +1,67 @@
+"""Constituency trees in Penn's brackets, as words and labelled spans."""
+
+import re
+from collections.abc import Container, Iterable, Iterator
+from typing import NamedTuple
+
+from penwright.errors import InputError
+
+CHAIN = "::"
+"""Joins the labels of constituents that cover the same words, from the outside in."""
+_PART = re.compile(r"[()]|[^\s()]+")
+_FUNCTION = re.compile(r"(?<=.)[-=].*")
+_BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
+_ROOTS = ("", "ROOT", "TOP")
+
+
+class Parse(NamedTuple):
+    words: list[str]
+    spans: dict[tuple[int, int], str]
+    """By first and last word, counted from 0. Parts of speech, function tags, traces and the root are left out."""
+
+
+def parse_tree(text: str, phrases: Container[str] = ()) -> Parse:
+    """A node round one bare word is its part of speech, unless the label is among `phrases`. So is a lone `(DT)`."""
+    words: list[str] = []
+    spans: dict[tuple[int, int], str] = {}
+    # Each open node: its label, its first word, and whether it holds another node.
+    stack: list[tuple[str, int, bool]] = []
+    parts = _PART.findall(text)
+    for place, part in enumerate(parts):
+        if not stack and (place or part != "("):
+            raise InputError(f"{text.strip()!r:.60} is not one tree in brackets, such as (S (NP * *) (VP *)).")
+        if part == "(":
+            stack[-1:] = [(*node[:2], True) for node in stack[-1:]]
+            stack.append(("", len(words), False))
+        elif part != ")":
+            if parts[place - 1] == "(":
+                stack[-1] = (part, len(words), False)
+            elif stack[-1][0] != "-NONE-":
+                words.append(_BRACKETS.get(part, part))
+        elif (node := stack.pop())[0] != "-NONE-":
+            label, first, has_nodes = _FUNCTION.sub("", node[0]), node[1], node[2]
+            if first == len(words) and not has_nodes:
+                words.append("*")
+            is_phrase = has_nodes or len(words) - first > 1 or label in phrases
+            if is_phrase and first < len(words) and label not in _ROOTS:
+                span = (first, len(words) - 1)
+                spans[span] = label + CHAIN + spans[span] if span in spans else label
+    if stack or not words:
+        raise InputError(
+            f"The tree {text.strip()!r:.60} {f'lacks {len(stack)} closing brackets' if stack else 'is empty'}."
+        )
+    return Parse(words, spans)
+
+
+def split_trees(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Each tree's first line and its text. A tree may take several lines."""
+    first, kept, depth = 0, list[str](), 0
+    for number, line in lines:
+        if kept or line.strip():
+            first, depth = first if kept else number, depth + line.count("(") - line.count(")")
+            kept.append(line)
+            if depth <= 0:
+                yield first, "".join(kept)
+                kept, depth = [], 0
+    if kept:
+        yield first, "".join(kept)
