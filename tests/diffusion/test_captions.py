@@ -42,6 +42,15 @@ def test_the_picture_decides_the_caption_and_its_length(objective, pictures, enc
         assert complaint in run_cli("generate", "--model", tmp_path / "run", *arguments).err
 
 
+def test_captions_train_in_bfloat16(pictures, encoder, tmp_path):
+    options = {"data": pictures, "encoder": encoder, "batch_size": 12}
+    exact, mixed = (
+        log_of(train_diffusion("analog-bits", tmp_path / name, precision=name, **options).folder)[0]["loss"]
+        for name in ("float32", "bfloat16")
+    )
+    assert mixed == pytest.approx(exact, rel=0.02)
+
+
 def test_every_layout_of_captions_gives_the_same_rows(pictures):
     expected = sorted((row.id, row.references) for row in read_pictures(str(pictures)))
     (pictures / "metadata.jsonl").unlink()

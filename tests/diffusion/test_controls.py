@@ -8,7 +8,7 @@ from dense_diffusion import untrained
 from diffusion_runs import train_diffusion
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from runs import weights_of, write_lines
+from runs import log_of, weights_of, write_lines
 
 import penwright as pw
 from penwright.data.labels import read_attributes, read_tags, read_trees
@@ -122,6 +122,16 @@ def test_a_classifier_serves_only_the_run_that_it_was_trained_on(run, diffusion_
     for folder, out, complaint in ((diffusion_folder("d3pm"), None, "is none"), (run, tmp_path, "give no --out")):
         with pytest.raises(pw.OptionError, match=complaint):
             train_diffusion("control:kind=pos", out, model=folder, data=ROWS)
+
+
+@pytest.mark.parametrize("spec", ["attribute,labels=mr", "pos", "syntax"])
+def test_a_control_trains_in_bfloat16(run, spec, tmp_path):
+    losses = []
+    for precision in ("float32", "bfloat16"):
+        folder = shutil.copytree(run, tmp_path / precision, ignore=shutil.ignore_patterns("controls"))
+        result = train_diffusion(f"control:kind={spec}", None, model=folder, data=ROWS, precision=precision)
+        losses.append(log_of(result.folder)[0]["loss"])
+    assert losses[1] == pytest.approx(losses[0], rel=0.02)
 
 
 def test_a_penn_tree_loses_its_root_tags_functions_and_traces(tmp_path):

@@ -143,6 +143,15 @@ def test_a_run_from_a_masked_lm_keeps_one_that_transformers_opens(tmp_path):
     )
 
 
+def test_a_masked_lm_trains_in_bfloat16(tmp_path):
+    options = {"model": save_masked_lm(tmp_path / "bert"), "data": TEXTS[:4], "dropout": 0}
+    exact, mixed = (
+        log_of(train_diffusion("d3pm", tmp_path / name, precision=name, **options).folder)[0]["loss"]
+        for name in ("float32", "bfloat16")
+    )
+    assert mixed == pytest.approx(exact, rel=0.02)
+
+
 def test_training_goes_on_from_an_earlier_run(diffusion_folder, tmp_path):
     earlier = diffusion_folder("d3pm:kernel=embedding")
     train_diffusion("d3pm:kernel=embedding", tmp_path / "run", model=earlier, data=TEXTS[:1], learning_rate=1e-30)

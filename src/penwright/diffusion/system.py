@@ -131,7 +131,7 @@ class Diffusion(nn.Module):
     def batch(
         self, texts: Sequence[Integers], randoms: Sequence[np.random.Generator], images: Sequence[Tensor] = ()
     ) -> Batch:
-        features = torch.stack(list(images)).to(self.device).float() if images else None
+        features = torch.stack([image.float() for image in images]).to(self.device) if images else None
         return Batch([len(text) for text in texts], randoms, self.device, features)
 
     def framed(self, tokens: Integers) -> Integers:
