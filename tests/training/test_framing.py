@@ -108,7 +108,7 @@ def test_a_blank_line_never_shifts_parallel_files(tmp_path):
         ({"data": {"text": ["a", "b"]}}, "Give a file's name, or rows"),
         ({"data": 5}, "Give a file's name, or rows"),
         ({"data": [__file__, __file__]}, "Give one file"),
-        ({"minutes": 0.001}, "no time to train"),
+        ({"minutes": 1e-6}, "no time to train"),
         ({"max_length": 999}, "context window of 160"),
     ],
 )
@@ -219,7 +219,7 @@ def test_a_chinese_model_with_berts_tokenizer_stops_at_sep(train, tmp_path):
     build_model("gpt2", **tokens).save_pretrained(tmp_path / "start")
     result = train(model=tmp_path / "start", data=["你 好\t早 安\t茶 ？\t不 要"], separator="tab", **LEARN)
     assert [one.text for one in pw.load(result).generate(["你好", "你好\t早安\t茶？"], "greedy")] == ["早安", "不要"]
-    with pytest.raises(pw.InputError, match=r"does not know .* Choose a model for that language"):
+    with pytest.raises(pw.InputError, match=r"does not know .* Choose a model or tokenizer"):
         train(out="other", model=tmp_path / "start", data=["an English text"])
 
 
