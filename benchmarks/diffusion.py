@@ -42,7 +42,7 @@ def sampling(run: str, samples: int, turns: int) -> list[str]:
     """Both sides filter alike, so that they differ only in how many tokens a pass reveals."""
     model = pw.load(run, device="cpu")
     usual = pw.parse_any_strategy(model.generate()[0].settings["strategy"])
-    seeds = range(max(1, 8 // samples))
+    seeds = range(max(1, 48 // samples))
 
     def write(strategy: object) -> list[object]:
         return [model.generate(None, strategy, samples=samples, seed=seed) for seed in seeds]

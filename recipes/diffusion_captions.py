@@ -19,7 +19,7 @@ METRICS = ("bleu", "rouge-l", "cider")
 def cells(texts: list[str], references: list[str]) -> list[str]:
     scores = pw.evaluate(texts, METRICS, references=references)
     exact = 100 * sum(map(str.__eq__, texts, references)) / len(texts)
-    return [*(tables.interval(scores[name], ".2f" if name == "cider" else ".1f") for name in METRICS), f"{exact:.0f}"]
+    return [*(tables.interval(scores[name], ".1f" if name == "bleu" else ".2f") for name in METRICS), f"{exact:.0f}"]
 
 
 if __name__ == "__main__":
