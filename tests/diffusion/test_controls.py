@@ -175,3 +175,9 @@ def test_attributes_come_from_columns_or_from_slots():
     assert found == [{"name": "The Mill", "price range": "£20-25", "stars": "0"}, {}]
     with pytest.raises(pw.InputError, match="no field 'star'"):
         list(read_attributes(rows, None, ["star"], "utf-8"))
+
+
+def test_compare_takes_a_control_for_each_text(model):
+    controls = [{"pos": "NOUN VERB NOUN", "animal": animal} for animal in ("cat", "dog", "cat", "dog")]
+    [system] = pw.compare(None, SPEC, models=model, control=controls, fluency=0.3, metrics="length").systems
+    assert system.texts == ["cats eat fish", "dogs eat meat"] * 2

@@ -64,7 +64,8 @@ def test_a_gap_is_not_padded_with_what_is_merely_predictable(tmp_path):
 
 def test_a_length_is_exact_when_words_were_left_out_of_the_vocabulary(tmp_path):
     data = [" ".join(f"w{(row + place) % 30 if row % 6 else place}" for place in range(10)) for row in range(60)]
-    train_diffusion("d3pm", tmp_path, data=data, tokenizer="words", vocabulary=27)
+    with pytest.warns(UserWarning, match="does not know"):
+        train_diffusion("d3pm", tmp_path, data=data, tokenizer="words", vocabulary=27)
     assert {len(out.text.split()) for out in pw.load(tmp_path).generate(length=8, samples=16, seed=0)} == {8}
 
 

@@ -191,7 +191,7 @@ class _Run:
     def _first(self, count: int) -> GenerateKeywords:
         """The options for the first few prompts."""
         checked = GenerateOptions(**self.options)  # type: ignore[arg-type]
-        own: Any = {name: checked.for_each(name, len(self.prompts))[:count] for name in FOR_EACH_PROMPT}
+        own = {name: each[:count] for name in FOR_EACH_PROMPT if isinstance(each := getattr(checked, name), tuple)}
         return self.options | cast(GenerateKeywords, own)
 
 
