@@ -12,7 +12,7 @@ from penwright.defaults import DEFAULT_MODEL
 from penwright.diffusion.system import Diffusion
 from penwright.diffusion_model import DiffusionModel
 from penwright.engine.backends import Backend, Engine, Precision, return_freed_memory
-from penwright.engine.checkpoint import NOT_A_GENERATOR, Checkpoint, Traits, resolve_device
+from penwright.engine.checkpoint import NOT_A_GENERATOR, Checkpoint, Traits, is_diffusion, resolve_device
 from penwright.errors import ModelError, OptionError
 from penwright.model import Model
 from penwright.specs import unknown
@@ -49,11 +49,11 @@ def load(
         label = os.path.expanduser(name)  # noqa: PTH111 - a Hub name must not be normalised as a path
         place = resolve_device(device)
         checkpoint = Checkpoint(label, revision, trust_remote_code, allow_pickle)
-        if checkpoint.is_diffusion():
+        if is_diffusion(config := checkpoint.config()):
             if tokenizer is not None or precision != "float32" or backend not in ("auto", "eager"):
                 raise OptionError(f"{label} is a diffusion run, which runs eagerly in float32 with its own tokenizer.")
             return DiffusionModel(label, Diffusion.open(checkpoint, place))
-        model = checkpoint.generator(torch.bfloat16 if precision == "bfloat16" else torch.float32).to(place)
+        model = checkpoint.generator(torch.bfloat16 if precision == "bfloat16" else torch.float32, config).to(place)
         tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
     else:
         model = name

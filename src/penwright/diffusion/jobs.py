@@ -16,8 +16,8 @@ from penwright.diffusion.samplers import Sampler
 from penwright.diffusion.sheet import Sheet
 from penwright.diffusion.system import Diffusion
 from penwright.engine.frontier import Integers, batches
+from penwright.engine.teaching.head import MOST_LOGITS
 
-_MOST_LOGITS = 1 << 25
 _DRAWS = 16
 """Of the loss by which the fillings of a text are ranked."""
 _FRAMES = 32
@@ -61,7 +61,9 @@ def in_batches(diffusion: Diffusion, jobs: Iterable[Job], batch_size: int | None
     def size(job: Job) -> int:
         return 1 if batch_size else sum(len(canvas.tokens) for canvas in job.canvases)
 
-    tokens = min(diffusion.batch_tokens, _MOST_LOGITS // (diffusion.vocabulary.size * max(1, diffusion.process.memory)))
+    tokens = min(
+        diffusion.batch_tokens, MOST_LOGITS["cpu"] // (diffusion.vocabulary.size * max(1, diffusion.process.memory))
+    )
     for _, alike in itertools.groupby(jobs, lambda job: job.sampler):
         yield from batches(alike, size, batch_size or tokens)
 

@@ -25,7 +25,7 @@ from penwright.diffusion.diffusion_lm import Embedded
 from penwright.diffusion.lengths import Lengths
 from penwright.diffusion.process import Process
 from penwright.diffusion.vocabulary import Vocabulary
-from penwright.engine.checkpoint import DIFFUSION_TYPE, Checkpoint
+from penwright.engine.checkpoint import DIFFUSION_TYPE, Checkpoint, is_diffusion
 from penwright.engine.frontier import Integers, batches
 from penwright.engine.inference import inference
 from penwright.engine.teaching import MaskedLM
@@ -76,9 +76,9 @@ class Diffusion(nn.Module):
 
     @classmethod
     def open(cls, checkpoint: Checkpoint, device: torch.device, dropout: float | None = None) -> Self:
-        if not checkpoint.is_diffusion():
+        if not is_diffusion(config := checkpoint.config()):
             raise ModelError(f"{checkpoint.name} is not a diffusion run. `penwright train d3pm` makes one.")
-        stored = dict(checkpoint.config().penwright)
+        stored = dict(config.penwright)
         if (version := stored.pop("format")) > DIFFUSION_FORMAT:
             raise ModelError(
                 f"The run is in format {version}, but this penwright reads up to {DIFFUSION_FORMAT}. Upgrade it."

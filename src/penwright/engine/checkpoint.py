@@ -38,6 +38,10 @@ class _DiffusionConfig(transformers.PreTrainedConfig):
 transformers.AutoConfig.register(DIFFUSION_TYPE, _DiffusionConfig)
 
 
+def is_diffusion(config: Any) -> bool:
+    return isinstance(config, _DiffusionConfig)
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """Where a model is, and how far it is trusted. Files that are already downloaded are used without the network."""
@@ -59,9 +63,6 @@ class Checkpoint:
         # A configuration may name an attention kernel on the Hub, which is remote code too.
         config._attn_implementation = None
         return config
-
-    def is_diffusion(self) -> bool:
-        return isinstance(self.config(), _DiffusionConfig)
 
     def tokenizer(self) -> Any:
         def read(name: str, **options: Any) -> Any:
@@ -90,7 +91,7 @@ class Checkpoint:
 
     def generator(self, dtype: torch.dtype, config: Any = None) -> Any:
         config = config or self.config()
-        if isinstance(config, _DiffusionConfig):
+        if is_diffusion(config):
             raise ModelError(f"{self.name} {NOT_A_GENERATOR}")
         masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not config.is_encoder_decoder
         if (masked and not getattr(config, "is_decoder", False)) or any(

@@ -15,7 +15,7 @@ from penwright.diffusion.denoiser import HEAD_SIZE, Transformer
 from penwright.diffusion.process import Process
 from penwright.diffusion.system import Blueprint, Diffusion
 from penwright.diffusion.vocabulary import Unit, Vocabulary
-from penwright.engine.checkpoint import Checkpoint
+from penwright.engine.checkpoint import Checkpoint, is_diffusion
 from penwright.engine.teaching import MaskedLM
 from penwright.engine.teaching.pretrained import fingerprint
 from penwright.engine.vision import PATCHES, ImageEncoder
@@ -153,7 +153,7 @@ class _DiffusionGroundwork(Groundwork):
             return None, None
         checkpoint = Checkpoint(*(getattr(self.settings, option) for option in LOADING))
         name, options = self._method.process()
-        if not checkpoint.is_diffusion():
+        if not is_diffusion(checkpoint.config()):
             if name != "absorbing":
                 raise OptionError(
                     f"Only d3pm with the absorbing kernel can start from a masked language model. Leave --model out, "
