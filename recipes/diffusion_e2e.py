@@ -36,13 +36,17 @@ class Judge:
         self._texts = {tuple(words(text)) for text in training}
         self._trigrams = {trigram for text in training for trigram in trigrams(text)}
 
-    def cells(self, texts: list[str]) -> list[str]:
+    def known(self, texts: list[str]) -> str:
+        """The percentage of their trigrams that occur in training, with its standard error."""
         counts = np.array([(sum(map(self._trigrams.__contains__, own)), len(own)) for own in map(trigrams, texts)])
         share = counts[:, 0].sum() / counts[:, 1].sum()
         error = np.linalg.norm(counts[:, 0] - share * counts[:, 1]) / counts[:, 1].sum()
+        return f"{100 * share:.1f} ± {100 * error:.1f}"
+
+    def cells(self, texts: list[str]) -> list[str]:
         frequencies = collections.Counter(word for text in texts for word in words(text))
         return [
-            f"{100 * share:.1f} ± {100 * error:.1f}",
+            self.known(texts),
             f"{100 * np.mean([tuple(words(text)) in self._texts for text in texts]):.1f}",
             f"{pw.evaluate(texts, 'perplexity')['perplexity'].value:.0f}",
             f"{scipy.stats.entropy(list(frequencies.values()), base=2):.2f}",

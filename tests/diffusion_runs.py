@@ -57,3 +57,16 @@ def save_pictures(folder):
             Image.new("RGB", (12, 20), tuple(part + 8 * shade for part in colour)).save(folder / f"{name}{shade}.png")
             captions[f"{name}{shade}.png"] = f"a {'very ' * words}{name} square"
     return captions
+
+
+def rule_tagger(folder, tags):
+    """A spaCy pipeline that looks words up, and takes the rest for nouns."""
+    import spacy
+
+    nlp = spacy.blank("en")
+    ruler = nlp.add_pipe("attribute_ruler")
+    ruler.add([[{}]], {"POS": "NOUN"})
+    for word, tag in tags.items():
+        ruler.add([[{"LOWER": word}]], {"POS": tag})
+    nlp.to_disk(folder)
+    return folder

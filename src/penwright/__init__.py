@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from penwright.metrics import measure as measure
     from penwright.metrics import paired_test as paired_test
     from penwright.metrics import parse_metric as parse_metric
+    from penwright.metrics.annotators import annotator as annotator
     from penwright.model import Model as Model
     from penwright.objectives import CLAPS as CLAPS
     from penwright.objectives import D3PM as D3PM
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from penwright.objectives import DiffusionLM as DiffusionLM
     from penwright.objectives import DropoutCL as DropoutCL
     from penwright.objectives import NaiveCL as NaiveCL
+    from penwright.objectives import Parser as Parser
     from penwright.objectives import SimCTG as SimCTG
     from penwright.objectives import Unlikelihood as Unlikelihood
     from penwright.recipe import train as train
@@ -87,8 +89,10 @@ _EXPORTS = {
     "loading": "load",
     "losses": "info_nce_loss mle_loss n_pairs_loss sequence_unlikelihood_loss simctg_loss unlikelihood_loss",
     "metrics": "Difference Metric SummedMetric UndefinedScoreError evaluate measure paired_test parse_metric",
+    "metrics.annotators": "annotator",
     "model": "Model",
-    "objectives": "AnalogBits CLAPS CoNT Control D3PM DiffusionLM DropoutCL MLE NaiveCL SSMBA SimCTG Unlikelihood",
+    "objectives": "AnalogBits CLAPS CoNT Control D3PM DiffusionLM DropoutCL MLE NaiveCL Parser SSMBA SimCTG "
+    "Unlikelihood",
     "recipe": "train",
     "records": "Generation Score",
     "training.watching": "Trained Watcher",

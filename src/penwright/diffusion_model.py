@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,12 +12,13 @@ from typing import Any, TypeVar, Unpack
 
 from torch import Tensor
 
+from penwright.data.controls import Controls, stated
 from penwright.data.pictures import open_picture
 from penwright.decoding.jobs import fresh_seed, sample_randoms
 from penwright.decoding.strategies import MBR, Auto
 from penwright.decoding.strategy import AnyStrategy, Situation, parse_any_strategy
 from penwright.diffusion import jobs
-from penwright.diffusion.canvas import Planner, Request
+from penwright.diffusion.canvas import Canvas, Planner, Request
 from penwright.diffusion.continuous import Continuous
 from penwright.diffusion.controls.targets import Target, TargetReader
 from penwright.diffusion.samplers import Sampler
@@ -30,7 +30,7 @@ from penwright.prompts import prompts_of
 from penwright.records import Generation, Prompt
 
 _Item = TypeVar("_Item")
-_KEPT_PICTURES = 1024
+_KEPT_PICTURES, _CANDIDATES = 1024, 32
 _NOT_FOR_DIFFUSION = ("stop", "end_tokens", "chat", "logprobs")
 
 
@@ -47,7 +47,7 @@ class _Plan:
     image: Any
     chooser: MBR | None
     control: dict[str, Any] | None
-    target: Target | None
+    target: Target
 
 
 class DiffusionModel:
@@ -153,8 +153,8 @@ class DiffusionModel:
         if chooser := strategy if isinstance(strategy, MBR) else None:
             chooser.resolve(Situation(encoder_decoder=False, chat=False, samples=options.samples))
         options.refuse(_NOT_FOR_DIFFUSION, f"{self.name}, a diffusion run")
-        if not isinstance(self.diffusion.process, Continuous):
-            options.refuse(("control", "fluency"), f"{self.name}: controls steer diffusion-lm and analog-bits")
+        if self.diffusion.blueprint.padded:
+            options.refuse(("control",), f"{self.name}, which pads its texts")
         prompts, plans = prompts_of(given, options), []
         each = (options.for_each(name, len(prompts)) for name in FOR_EACH_PROMPT)
         request_for = functools.cache(self._planner.request)
@@ -163,9 +163,10 @@ class DiffusionModel:
                 if not isinstance(prompt, str):
                     raise InputError(f"A diffusion run takes a prompt as text, not as {prompt!r:.60}.")
                 self._check_image(image)
-                target = self._target(control) if control else None
-                whole = (target.fewest, target.exactly) if target else (0, None)
-                request = request_for(prompt, length, options.min_new_tokens, options.max_new_tokens, whole)
+                target = self._target(Controls.of(control or {}))
+                if target.scorers and not self._has_gradients:
+                    raise InputError(f"A scorer steers by its gradient, and {self.name} has no vectors to move.")
+                request = request_for(prompt, length, options.min_new_tokens, options.max_new_tokens, target.demands)
             except InputError as error:
                 raise PromptError(str(error), index, len(prompts)) from None
             usual = self.diffusion.process.usual_sampler(
@@ -175,6 +176,10 @@ class DiffusionModel:
             seed = fresh_seed() if seed is None else seed
             plans.append(_Plan(index, prompt, request, sampler, seed, length, image, chooser, control, target))
         return plans
+
+    @property
+    def _has_gradients(self) -> bool:
+        return isinstance(self.diffusion.process, Continuous)
 
     def _check_image(self, image: Any) -> None:
         if self.diffusion.blueprint.encoder is None:
@@ -187,8 +192,12 @@ class DiffusionModel:
 
     def _jobs(self, plan: _Plan, samples: int, keeps_trace: bool) -> Iterator[jobs.Job]:
         image = None if plan.image is None else self._features(plan.image)
+        usual = 1 if self._has_gradients else _CANDIDATES
+        candidates = (plan.sampler.candidates or usual) if plan.target.is_scored else 1
         for random in sample_randoms(plan.seed, plan.request.tokens, range(samples)):
-            canvases = self._planner.canvases(plan.request, random, plan.sampler.widths)
+            canvases: list[Canvas] = []
+            while len(canvases) < candidates:
+                canvases += self._planner.canvases(plan.request, random, plan.sampler.widths)
             yield jobs.Job(canvases, plan.sampler, random, image, keeps_trace, plan.target)
 
     def _features(self, image: Any) -> Tensor:
@@ -221,7 +230,7 @@ class DiffusionModel:
             "answers": plan.request.infills or plan.image is not None,
             "infill": plan.request.infills,
             "image": os.fspath(plan.image) if isinstance(plan.image, str | os.PathLike) else None,
-            "control": plan.control and json.loads(json.dumps(plan.control, default=_name_of)),
+            "control": plan.control and stated(plan.control),
             "fluency": (options.fluency or 1) if plan.control else None,
             "seed": plan.seed,
             "sample": sample,
@@ -235,10 +244,6 @@ class DiffusionModel:
             settings=settings,
             trace=[canvas.pieces(draft, vocabulary) for draft in job.frames] if options.trace else None,
         )
-
-
-def _name_of(scorer: object) -> str:
-    return getattr(scorer, "__name__", type(scorer).__name__)
 
 
 def _chosen(results: Iterator[Generation], chooser: MBR, samples: int) -> Iterator[Generation]:

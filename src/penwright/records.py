@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 RESULT_FORMAT = 1
 """The version of the JSON that `Generation.to_json` writes."""
@@ -10,6 +10,19 @@ RESULT_FORMAT = 1
 Message: TypeAlias = Mapping[str, Any]
 Prompt: TypeAlias = str | Sequence[int] | Sequence[Message]
 StopReason: TypeAlias = Literal["end", "length", "stop"]
+
+
+class Asked(NamedTuple):
+    """The controls that a text was written under."""
+
+    control: Mapping[str, Any] | None = None
+    length: int | None = None
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Self:
+        """From a result's settings, or from a row."""
+        control, length = fields.get("control"), fields.get("length")
+        return cls(control or None if isinstance(control, Mapping) else None, length if type(length) is int else None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from dense_diffusion import untrained
-from diffusion_runs import train_diffusion
+from diffusion_runs import rule_tagger, train_diffusion
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from runs import log_of, weights_of, write_lines
@@ -27,7 +27,7 @@ SPEC = "ddpm:steps=40,variance=small"
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder, quick = tmp_path_factory.mktemp("controlled"), {"batch_size": 32, "learning_rate": 5e-3, "data": ROWS}
-    train_diffusion("diffusion-lm:dimensions=8", folder, tokenizer="words", steps=200, **quick)
+    train_diffusion("diffusion-lm:dimensions=8", folder, tokenizer="words", steps=300, **quick)
     before = weights_of(folder)
     for spec in ("attribute,labels=mr", "pos", "syntax"):
         train_diffusion(f"control:kind={spec},width=64,layers=1", None, model=folder, steps=100, **quick)
@@ -77,7 +77,7 @@ def test_an_exact_scorer_gives_the_known_conditional(spec):
 
     found = pw.DiffusionModel("", diffusion).generate(None, spec, control={"mine": scorer}, samples=60, seed=0)
     assert np.bincount([token for out in found for token in out.tokens]) / 480 == pytest.approx(likelihood, abs=0.06)
-    assert found[0].settings["control"] == {"mine": "scorer"}
+    assert found[0].settings["control"] == {"mine": {"scorer": "scorer"}}
 
 
 def test_controls_join_gaps_and_a_length_on_the_command_line(run_cli, run, tmp_path):
@@ -93,7 +93,7 @@ def test_controls_join_gaps_and_a_length_on_the_command_line(run_cli, run, tmp_p
 @pytest.mark.parametrize(
     ("control", "complaint"),
     [
-        ({"colour": "red"}, "The choices are: animal, food, pos, tree, span"),
+        ({"colour": "red"}, "The choices are: animal, food, phrase, pos, tree, span"),
         ({"food": "rice"}, "value of food 'rice'.* The choices are: fish, meat"),
         ({"food": ""}, "value of food"),
         ({"pos": "NOUN VRB"}, "Did you mean 'VERB'"),
@@ -119,9 +119,53 @@ def test_a_classifier_serves_only_the_run_that_it_was_trained_on(run, diffusion_
     shutil.copytree(run / "controls", other / "controls")
     with pytest.raises(pw.ModelError, match="another run's vectors"):
         pw.load(other).generate(control={"pos": "NOUN"})
-    for folder, out, complaint in ((diffusion_folder("d3pm"), None, "is none"), (run, tmp_path, "give no --out")):
-        with pytest.raises(pw.OptionError, match=complaint):
-            train_diffusion("control:kind=pos", out, model=folder, data=ROWS)
+    with pytest.raises(pw.OptionError, match="give no --out"):
+        train_diffusion("control:kind=pos", tmp_path, model=run, data=ROWS)
+
+
+def test_equal_vectors_for_other_words_are_another_runs(tmp_path):
+    for name, text in (("ours", "a b c"), ("theirs", "x y z")):
+        train_diffusion("analog-bits", tmp_path / name, data=[text] * 4, tokenizer="words", steps=1)
+    train_diffusion(
+        "control:kind=pos", None, model=tmp_path / "ours", data=[{"text": "a b", "pos": "A B"}] * 4, steps=1
+    )
+    shutil.copytree(tmp_path / "ours/controls", tmp_path / "theirs/controls")
+    with pytest.raises(pw.ModelError, match="another run's vectors"):
+        pw.load(tmp_path / "theirs").generate(control={"pos": "A"})
+
+
+def test_an_absorbing_run_chooses_among_samples(tmp_path):
+    quick = {"batch_size": 32, "learning_rate": 5e-3, "data": ROWS}
+    train_diffusion("d3pm", tmp_path, tokenizer="words", steps=80, **quick)
+    train_diffusion("control:kind=attribute,labels=mr,width=64,layers=1", None, model=tmp_path, steps=30, **quick)
+    model, asked = pw.load(tmp_path), {"control": {"food": "meat"}, "samples": 12, "seed": 0}
+    assert pw.evaluate(model.generate(None, "unmask", **asked), "content-match")["content-match"].value == 100
+    alone = model.generate(None, "unmask:candidates=1", **asked)
+    assert [out.text for out in alone] == [out.text for out in model.generate(None, "unmask", samples=12, seed=0)]
+    assert pw.evaluate(alone, "content-match")["content-match"].value < 70
+    with pytest.raises(pw.InputError, match="has no vectors to move"):
+        model.generate(control={"mine": lambda latent: latent.vectors.sum()})
+
+
+def test_candidates_are_chosen_by_a_scorer_where_its_gradient_moves_nothing(model):
+    [meat] = model.diffusion.vocabulary.given(" meat")
+    control = {"mine": lambda latent: latent.log_chances[:, meat].max()}
+    found = model.generate(None, f"{SPEC},candidates=24", control=control, fluency=1e6, samples=3, seed=0)
+    assert [out.text for out in found] == ["dogs eat meat"] * 3
+
+
+def test_the_place_of_a_phrase_is_the_likeliest(model):
+    found = model.generate(None, f"{SPEC},widths=24", control=[{"phrase": "fish"}, {"phrase": "big dogs"}], seed=0)
+    assert [out.text for out in found] == ["cats eat fish", "big dogs sleep"]
+
+
+def test_a_control_learns_from_plain_text_through_a_labeller(run, tmp_path):
+    folder = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("controls"))
+    tagger = rule_tagger(tmp_path / "tagger", {"big": "ADJ", "eat": "VERB", "sleep": "VERB"})
+    options = {"batch_size": 32, "learning_rate": 5e-3, "steps": 100, "data": [row["text"] for row in ROWS]}
+    train_diffusion("control:kind=pos,width=64,layers=1", None, model=folder, labeller=str(tagger), **options)
+    found = pw.load(folder).generate(None, SPEC, control={"pos": "ADJ NOUN VERB"}, fluency=0.3, samples=12, seed=0)
+    assert sum(out.text.startswith("big") for out in found) >= 11
 
 
 @pytest.mark.parametrize("spec", ["attribute,labels=mr", "pos", "syntax"])

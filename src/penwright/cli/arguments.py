@@ -118,8 +118,8 @@ class DiffusionArguments:
     image: list[str] | None = None
     """A picture to caption, or a folder of them, whose own captions become references. May be repeated."""
     control: list[str] | None = None
-    """food=Japanese, 'pos=DET NOUN VERB', 'tree=(S ...)' or span=3:5:PP. May be repeated. A row of --input may have a
-    control of its own: an object of those."""
+    """food=Japanese, 'phrase=by the river', 'pos=DET NOUN VERB', 'tree=(S ...)' or span=3:5:PP. May be repeated. A row
+    of --input may have a control of its own: an object of those."""
     fluency: float | None = None
     """Its weight against the controls, by default 1. Less steers harder."""
 

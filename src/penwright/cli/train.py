@@ -54,7 +54,7 @@ def train(
 
     Args:
         objective: mle, simctg, unlikelihood, cont, naive-cl, dropout-cl, ssmba, claps, d3pm, analog-bits,
-            diffusion-lm or control, with any options: simctg:margin=0.3.
+            diffusion-lm, control or parser, with any options: simctg:margin=0.3.
         out: The folder for the run, which ends up as a model that --model opens.
         config: A TOML file of options, which those given here override.
         json: Print the result as one JSON object.

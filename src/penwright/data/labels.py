@@ -9,10 +9,13 @@ from pathlib import Path
 
 from penwright.data.corpora import Rows, records_of
 from penwright.data.lines import line_place, read_lines
+from penwright.data.places import spaced_places
 from penwright.data.record import Record, quoted
 from penwright.data.trees import parse_tree, split_trees
 from penwright.errors import InputError
 
+NONE = ""
+"""Label 0: an attribute that is not stated, a token inside a word, or a span that is no constituent."""
 _SLOT = re.compile(r"\s*([^\[\],]+?)\s*\[([^\[\]]*)\]\s*(?:,|$)")
 _CLINGS_BACK = re.compile(r"[.,;:!?%)\]}/-]+|n['’]t|['’](?:s|m|d|ll|re|ve)?", re.IGNORECASE)
 _CLINGS_ON = re.compile(r"[(\[{/£$€-]")
@@ -29,19 +32,25 @@ class Labelled:
     spans: Mapping[tuple[int, int], str] = field(default_factory=dict)
 
 
+def read_texts(rows: Rows, text_field: str | None, encoding: str) -> Iterator[Labelled]:
+    """With no labels yet."""
+    names = [text_field] if text_field else _TEXT_FIELDS
+    for record in records_of(rows, names, encoding):
+        if not record.blank and (text := _text(record, names)):
+            yield Labelled(record.place, spaced_places(f" {text}"))
+
+
 def read_attributes(rows: Rows, text_field: str | None, labels: Sequence[str], encoding: str) -> Iterator[Labelled]:
     """Each of the columns `labels` holds a value, or several as in `name[The Mill], food[French]`."""
     names = [text_field] if text_field else _TEXT_FIELDS
     for record in _filled(records_of(rows, names, encoding), labels):
-        if not isinstance(text := record.value(names), str):
-            raise record.error(f"{text!r:.60} is not text.")
         attributes: dict[str, str] = {}
         for name in labels:
             value = "" if (cell := record.get([name])) is None else str(cell).strip()
             attributes |= {name: value} if _SLOT.sub("", value) else dict(_SLOT.findall(value))
-        if text.strip():
+        if text := _text(record, names):
             yield Labelled(
-                record.place, [f" {text.strip()}"], {key: one.strip() for key, one in attributes.items() if one.strip()}
+                record.place, [f" {text}"], {key: one.strip() for key, one in attributes.items() if one.strip()}
             )
 
 
@@ -105,6 +114,12 @@ def _conllu(path: str, encoding: str) -> Iterator[Labelled]:
                 space = "" if int(cells[0]) < joined_until else after_token if int(cells[0]) == joined_until else after
         if words:
             yield Labelled(line_place(path, first), words, tags=tags)
+
+
+def _text(record: Record, names: Sequence[str]) -> str:
+    if not isinstance(text := record.value(names), str):
+        raise record.error(f"{text!r:.60} is not text.")
+    return text.strip()
 
 
 def _has_records(path: str | os.PathLike[str]) -> bool:

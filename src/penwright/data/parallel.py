@@ -8,7 +8,7 @@ from penwright.data.lines import display_name
 from penwright.data.record import REFERENCE_FIELDS, Record
 from penwright.data.rows import read_records, require_field
 from penwright.errors import InputError
-from penwright.records import Prompt
+from penwright.records import Asked, Prompt
 
 _REFERENCE_FILE_FIELDS = (*REFERENCE_FIELDS, "text")
 _SOURCE_FIELDS = ("source", "prompt", "messages")
@@ -24,6 +24,7 @@ class Example:
     """Whether the text is known to be a reply to its source, and not to run on from it."""
     verbatim: bool = False
     """Whether it is a result of `generate` with its own prompt and references, so nothing is trimmed or shifted."""
+    asked: Asked | None = None
 
 
 def read_parallel(
@@ -59,7 +60,11 @@ def read_parallel(
         is_result = _is_result(output) and field is None
         answers = is_result and bool(output.fields["settings"]["answers"])
         given = given if references else output.references
-        examples.append(Example(output.id_or(index), text, given, source, answers, is_result and len(files) == 1))
+        asked = Asked.of(output.fields["settings"] if _is_result(output) else output.fields)
+        is_verbatim = is_result and len(files) == 1
+        examples.append(
+            Example(output.id_or(index), text, given, source, answers, is_verbatim, asked if any(asked) else None)
+        )
     return examples
 
 
@@ -72,7 +77,7 @@ def _lightened(record: Record) -> Record:
     if not _is_result(record):
         return record
     kept = {name: value for name, value in record.fields.items() if name not in ("tokens", "logprobs", "trace")}
-    settings = {name: record.fields["settings"].get(name) for name in ("answers", "infill")}
+    settings = {name: record.fields["settings"].get(name) for name in ("answers", "infill", *Asked._fields)}
     return replace(record, content=kept | {"settings": settings})
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from penwright.errors import InputError
 
@@ -18,6 +18,29 @@ class Parse(NamedTuple):
     words: list[str]
     spans: dict[tuple[int, int], str]
     """By first and last word, counted from 0. Parts of speech, function tags, traces and the root are left out."""
+
+    @classmethod
+    def of(cls, words: list[str], spans: Iterable[tuple[int, int, str]]) -> Self:
+        """A span that is empty or crosses an earlier one is dropped, and labels of the same words are chained."""
+        kept: dict[tuple[int, int], list[str]] = {}
+        for first, last, label in spans:
+            if first <= last and not any(first < a <= last < b or a < first <= b < last for a, b in kept):
+                kept.setdefault((first, last), []).append(label)
+        return cls(words, {span: CHAIN.join(dict.fromkeys(labels)) for span, labels in kept.items()})
+
+    def __str__(self) -> str:
+        """In brackets, with X for every part of speech."""
+        spelt = {bracket: name for name, bracket in _BRACKETS.items()}
+        leaves = [f"(X {spelt.get(word, word)})" for word in self.words]
+        for (first, last), chain in sorted(self.spans.items(), key=lambda item: item[0][1] - item[0][0]):
+            for label in reversed(chained(chain)):
+                leaves[first] = f"({label} {leaves[first]}"
+                leaves[last] += ")"
+        return f"(ROOT {' '.join(leaves)})"
+
+
+def chained(chain: str) -> list[str]:
+    return chain.split(CHAIN) if chain else []
 
 
 def parse_tree(text: str, phrases: Container[str] = ()) -> Parse:

@@ -93,7 +93,7 @@ class _Unmasking(Chain):
         return Query(batch.tensor(inputs), batch, rows=batch.tensor(np.flatnonzero(is_asked[places])))
 
     def advance(self, outputs: Tensor) -> None:
-        rows, logits = self._rows, self._sheet.tempered(outputs)
+        rows, logits = self._rows, self._sheet.tempered(outputs, self._rows)
         is_revealed = self._is_due[rows]
         if self._weighs:
             confidence = logits.softmax(1).amax(1).cpu().numpy()

@@ -36,7 +36,7 @@ class Bits(Continuous):
 
         def terms(outputs: Tensor, which: slice) -> tuple[Tensor, Tensor]:
             if self.is_softmax:
-                logits = self.logits(outputs.float(), state[which], gamma[which])
+                logits = self.logits(outputs, state[which], gamma[which])
                 loss = functional.cross_entropy(logits, labels[which], reduction="none")
             else:
                 loss = (outputs - self.codes[labels[which]]).square().mean(1)
@@ -47,16 +47,11 @@ class Bits(Continuous):
     def gamma(self, time: np.ndarray | float) -> np.ndarray:
         return np.asarray(np.cos(math.pi / 2 * (time + 0.0002) / 1.00025) ** 2)
 
-    def logits(self, outputs: Tensor, state: Tensor, gamma: Tensor | float) -> Tensor:
-        """A softmax gets the exact likelihood of each code added, so the network need not learn to read bits back."""
-        with torch.autocast(outputs.device.type, enabled=False):
-            if self.is_softmax:
-                return torch.addmm(outputs, state * (gamma**0.5 / (1 - gamma + 1e-5)), self.codes.T)
-            return outputs.clamp(-self.scale, self.scale) @ self.codes.T * (_SHARPNESS / self.scale**2)
+    def rounded(self, vectors: Tensor) -> Tensor:
+        return vectors.clamp(-self.scale, self.scale) @ self.codes.T * (_SHARPNESS / self.scale**2)
 
     def estimate(self, outputs: Tensor, logits: Tensor) -> Tensor:
-        """The mean of the codes, or the bits themselves."""
-        return (logits.softmax(1) @ self.codes).float() if self.is_softmax else outputs.clamp(-self.scale, self.scale)
+        return super().estimate(outputs, logits).clamp(-self.scale, self.scale)
 
     def usual_sampler(self, tokens_per_word: float, *, infilling: bool, captioning: bool) -> Sampler:
         return DDIM(steps=10, difference=4) if captioning else DDIM(difference=1)

@@ -24,6 +24,18 @@ NOTHING_FITS = (
 )
 
 
+class Demands(NamedTuple):
+    """What controls need of a whole text."""
+
+    fewest: int = 0
+    exactly: int | None = None
+    """Tokens."""
+    phrases: tuple[str, ...] = ()
+
+
+_NO_DEMANDS = Demands()
+
+
 class Request(NamedTuple):
     """A gap lies between each part and the next. A prompt to continue has one gap, at its end."""
 
@@ -37,6 +49,13 @@ class Request(NamedTuple):
     fewest: int
     most: int
     """Tokens in all the gaps together."""
+    phrases: Sequence[Sequence[int]] = ()
+    """They go in one of the gaps, and count among its tokens and words."""
+    phrase_words: int = 0
+
+    @property
+    def has_choices(self) -> bool:
+        return self.infills or bool(self.phrases)
 
 
 @dataclass(frozen=True)
@@ -44,6 +63,8 @@ class Canvas:
     request: Request
     widths: Sequence[int]
     padding: Sequence[int] = ()
+    pins: Sequence[tuple[int, int]] = ()
+    """The tokens of phrases, each after its place among the open ones."""
 
     @property
     def words(self) -> int | None:
@@ -57,6 +78,14 @@ class Canvas:
     def tokens(self) -> Integers:
         gaps = [*([OPEN] * width for width in self.widths), self.padding]
         return np.array([*itertools.chain(*itertools.chain(*zip(self.request.tokens, gaps, strict=True)))], np.int64)
+
+    @property
+    def start(self) -> Integers:
+        """What denoising starts from: the tokens, with the phrases in their places."""
+        start, open_places = self.tokens.copy(), np.flatnonzero(self.tokens == OPEN)
+        for place, token in self.pins:
+            start[open_places[place]] = token
+        return start
 
     @functools.cached_property
     def script(self) -> Integers:
@@ -106,25 +135,27 @@ class Planner:
         length: int | None,
         fewest: int = 0,
         most: int | None = None,
-        whole: tuple[int, int | None] = (0, None),
+        demands: Demands = _NO_DEMANDS,
     ) -> Request:
-        """`length` counts the words of the result's text, and the next two the tokens that are written.
-
-        `whole` has the fewest tokens that controls need in the whole text, and any exact number.
-        """
+        """`length` counts the words of the result's text, and the next two the tokens that are written."""
         longest, least = self._lengths.longest, self._vocabulary.least_per_word
         infills = bool(GAP.search(checked_text(prompt, longest)))
         parts = GAP.split(prompt) if infills else [prompt, ""]
         tokens = [self._tokens(part, is_first=not index) for index, part in enumerate(parts)]
         marks = [_mark(part if part and infills else " ") for part in parts[:-1]]
         gaps, given = len(parts) - 1, sum(map(len, tokens))
-        words = length
-        if length is not None and infills:
-            shortest = len("x".join(parts).split())
-            if length < shortest:
-                raise InputError(f"With a word in each gap the text has {shortest} words, more than length={length}.")
-            words = length - shortest + gaps
-        needed = max(fewest, (whole[1] or whole[0]) - given, least * (words or gaps) - int(self._spared(marks).sum()))
+        phrases = [self._tokens(phrase, is_first=True) for phrase in demands.phrases]
+        phrase_words, words = sum(len(phrase.split()) for phrase in demands.phrases), length
+        if phrases and Kind.GAP_AFTER_SPACE not in marks:
+            raise InputError("A phrase needs a gap with a space before it.")
+        least_words = gaps + max(0, phrase_words - 1)
+        if length is not None:
+            kept = len("x".join(parts).split()) - gaps if infills else 0
+            if (words := length - kept) < least_words:
+                what = "its phrases" if phrases else "a word in each gap"
+                raise InputError(f"With {what} the text has {kept + least_words} words, more than length={length}.")
+        filling = least * ((words or least_words) - phrase_words) + sum(map(len, phrases))
+        needed = max(fewest, (demands.exactly or demands.fewest) - given, filling - int(self._spared(marks).sum()))
         if given + needed > longest:
             what = "The text" if length is None else f"A text of {length:,} words"
             raise InputError(
@@ -133,21 +164,25 @@ class Planner:
             )
         if most is not None and needed > most:
             raise InputError(f"The text needs at least {needed:,} new tokens, more than max_new_tokens={most}.")
-        if whole[1] is not None:
-            if given + needed > whole[1]:
-                raise InputError(f"The text needs {given + needed} tokens or more, but its controls have {whole[1]}.")
+        if (exactly := demands.exactly) is not None:
+            if given + needed > exactly:
+                raise InputError(f"The text needs {given + needed} tokens or more, but its controls have {exactly}.")
             most = needed
         if self._vocabulary.pad is not None and fewest and not infills:
             raise InputError("min_new_tokens does not apply to a run that pads its texts. Give a length.")
-        request = Request(parts, tokens, marks, infills, words, needed, min(longest - given, most or longest))
+        most = min(longest - given, most or longest)
+        request = Request(parts, tokens, marks, infills, words, needed, most, phrases, phrase_words)
         self._require_possible(self._canvas(request, needed, np.random.default_rng(0)))
         return request
 
     def canvases(self, request: Request, random: np.random.Generator, tries: int) -> list[Canvas]:
-        """One canvas, or for infilling up to `tries` with different widths."""
+        """One canvas, or up to `tries` that differ in the widths of their gaps or the places of their phrases."""
         if not request.infills:
-            is_padded = self._vocabulary.pad is not None
-            return [self._canvas(request, request.most if is_padded else self._total(request, random), random)]
+            total = request.most if self._vocabulary.pad is not None else self._total(request, random)
+            # A phrase often opens its text, which chance would seldom try.
+            tried = range(tries if request.phrases else 1)
+            drawn = (self._canvas(request, total, random, opens=tries > 1 and not number) for number in tried)
+            return list({tuple(canvas.pins): canvas for canvas in drawn}.values())
         found = {}
         for share in (np.arange(tries) + random.random()) / tries:
             total = self._total(request, random)
@@ -156,7 +191,7 @@ class Planner:
                 usual = min(request.most, max(total, 4 * request.fewest))
                 total = min(usual, math.floor(request.fewest * ((usual + 1) / request.fewest) ** share))
             canvas = self._canvas(request, total, random)
-            found[tuple(canvas.widths)] = canvas
+            found[*canvas.widths, *canvas.pins] = canvas
         return list(found.values())
 
     def _total(self, request: Request, random: np.random.Generator) -> int:
@@ -167,14 +202,26 @@ class Planner:
         given = sum(map(len, request.tokens))
         return self._lengths.draw(given + request.fewest, given + request.most, random) - given
 
-    def _canvas(self, request: Request, total: int, random: np.random.Generator) -> Canvas:
+    def _canvas(self, request: Request, total: int, random: np.random.Generator, *, opens: bool = False) -> Canvas:
         """Whole words are shared out first, so that the gaps can hold as many as were asked for."""
         gaps, least = len(request.parts) - 1, self._vocabulary.least_per_word
-        words = 1 + random.multinomial((request.words or gaps) - gaps, shares := random.dirichlet(np.ones(gaps)))
-        widths = least * words - self._spared(request.marks)
+        words, widths, pinned = np.ones(gaps, np.int64), -self._spared(request.marks), sum(map(len, request.phrases))
+        if pinned:
+            host = random.choice(np.flatnonzero(np.array(request.marks) == Kind.GAP_AFTER_SPACE))
+            words[host], widths[host] = request.phrase_words, pinned - least * request.phrase_words
+        shares = random.dirichlet(np.ones(gaps))
+        words += random.multinomial((request.words or words.sum()) - words.sum(), shares)
+        widths += least * words
         widths += random.multinomial(total - widths.sum(), shares if request.words is None else words / words.sum())
+        pins: list[tuple[int, int]] = []
+        if pinned:
+            skips = least * np.sort(random.integers((widths[host] - pinned) // least + 1, size=len(request.phrases)))
+            if opens or (request.words is not None and words[host] == request.phrase_words):
+                skips[0] = 0
+            for skip, phrase in zip(skips.tolist(), random.permutation(len(skips)), strict=True):
+                pins += enumerate(request.phrases[phrase], int(widths[:host].sum()) + skip + len(pins))
         pad, unused = self._vocabulary.pad, self._lengths.longest - total - sum(map(len, request.tokens))
-        return Canvas(request, widths.tolist(), () if pad is None else [pad] * unused)
+        return Canvas(request, widths.tolist(), () if pad is None else [pad] * unused, pins)
 
     def _require_possible(self, canvas: Canvas) -> None:
         if canvas.is_ruled:

@@ -34,12 +34,23 @@ class Continuous(Process):
         """The share of the variance that is still signal."""
 
     @abstractmethod
-    def logits(self, outputs: Tensor, state: Tensor, gamma: Tensor | float) -> Tensor:
-        """[rows, size], from the head's outputs."""
+    def rounded(self, vectors: Tensor) -> Tensor:
+        """[rows, size]: logits, where the head gives x_0 itself."""
 
-    @abstractmethod
+    def logits(self, outputs: Tensor, state: Tensor, gamma: Tensor | float) -> Tensor:
+        """[rows, size], from the head's outputs. In float32, as bfloat16 would keep little of their differences.
+
+        A softmax gets the exact likelihood of each code added, so the network need not learn to read codes back. Its
+        codes are all of one length.
+        """
+        with torch.autocast(outputs.device.type, enabled=False):
+            if not self.ports.outputs_are_logits:
+                return self.rounded(outputs.float())
+            return torch.addmm(outputs.float(), state * (gamma**0.5 / (1 - gamma + 1e-5)), self.codes.T)
+
     def estimate(self, outputs: Tensor, logits: Tensor) -> Tensor:
         """Of x_0."""
+        return (logits.softmax(1) @ self.codes).float() if self.ports.outputs_are_logits else outputs
 
     def inputs(self, state: Tensor, earlier: Tensor) -> Tensor:
         return torch.cat([state, earlier / self.scale], 1) if self.self_conditioning else state
@@ -109,7 +120,7 @@ class _Annealing(Chain):
         sampler, process, step = self._sampler, self._process, self._step
         gamma_t, gamma_s = (float(process.gamma(self._time(at))) for at in (step, step + 1 + sampler.difference))
         self._step += 1
-        logits = self._sheet.tempered(process.logits(outputs, self._state, gamma_t))
+        logits = self._sheet.tempered(process.logits(outputs, self._state, gamma_t), self._open)
         forbidden = self._sheet.forbidden(
             logits, self._open, self.draft, gently=True, is_last=self._step == sampler.steps
         )

@@ -74,7 +74,7 @@ class _Ancestral(Chain):
         return Query(batch.tensor(self.draft), batch, np.full(len(batch.lengths), time), batch.tensor(self._rows))
 
     def advance(self, outputs: Tensor) -> None:
-        rows, kernel, logits = self._rows, self._kernel, self._sheet.tempered(outputs)
+        rows, kernel, logits = self._rows, self._kernel, self._sheet.tempered(outputs, self._rows)
         noised = self._batch.tensor(self.draft[rows])
         t, s, start = (torch.full_like(noised, step) for step in (self._times.pop(), self._times[-1], 0))
         if self._sheet.is_ruled.any():

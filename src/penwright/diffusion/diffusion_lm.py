@@ -19,21 +19,31 @@ class Embedded(Continuous):
     memory = 0
 
     def __init__(
-        self, size: int, dimensions: int, timesteps: int, anchor: float, self_conditioning: bool, stagger: bool
+        self,
+        size: int,
+        dimensions: int,
+        timesteps: int,
+        anchor: float,
+        self_conditioning: bool,
+        stagger: bool,
+        output: str,
     ) -> None:
         super().__init__()
         self.rounding = nn.Linear(dimensions, size)
         """Its weights are the embeddings."""
         nn.init.normal_(self.rounding.weight)
         self._anchor, self.self_conditioning, self.stagger = anchor, self_conditioning, stagger
-        self.ports = Ports(dimensions, floats=dimensions * (1 + self_conditioning), outputs_are_logits=False)
+        outputs, floats = size if output == "softmax" else dimensions, dimensions * (1 + self_conditioning)
+        self.ports = Ports(outputs, floats=floats, outputs_are_logits=output == "softmax")
         # The sqrt schedule ends below 0, so its steps are capped, as in the authors' code.
         kept = 1 - np.sqrt(np.arange(timesteps + 1) / timesteps + 1e-4)
         self._gammas = np.append(1, np.maximum(kept[1:] / kept[:-1], 0.001).cumprod())
 
     @property
     def codes(self) -> Tensor:  # type: ignore[override]
-        return self.rounding.weight
+        """Under a softmax they are held to one length, or they would outgrow the noise (Dieleman et al. 2022)."""
+        weight = self.rounding.weight
+        return functional.normalize(weight) * weight.shape[1] ** 0.5 if self.ports.outputs_are_logits else weight
 
     def teach(
         self, denoiser: Denoiser, tokens: Integers, batch: Batch, shares: np.ndarray, steps: int | None = None
@@ -43,37 +53,28 @@ class Embedded(Continuous):
         embedded = functional.embedding(labels, self.codes)
         clean = embedded + math.sqrt(1 - self._gammas[1]) * batch.normal(embedded.shape[1])
         target = torch.where(batch.tensor(picked[:, None] == 1), embedded, clean)
-        features, *_ = self.read(denoiser, clean, batch, picked / (len(self._gammas) - 1))
-
-        def rounding(vectors: Tensor, which: slice) -> Tensor:
-            return functional.cross_entropy(self._rounded(vectors), labels[which], reduction="none")
+        features, state, gamma = self.read(denoiser, clean, batch, picked / (len(self._gammas) - 1))
 
         def terms(outputs: Tensor, which: slice) -> tuple[Tensor, Tensor]:
-            main = (outputs - target[which]).square().mean(1)
+            logits = self.logits(outputs, state[which], gamma[which])
+            main = (self.estimate(outputs, logits) - target[which]).square().mean(1)
             if self._anchor:
-                main = main + self._anchor * rounding(outputs, which)
+                main = main + self._anchor * functional.cross_entropy(logits, labels[which], reduction="none")
             # Only the rounding of x_0 keeps the embeddings from collapsing to a point.
-            return main, rounding(clean[which], which) + self._gammas[-1] * clean[which].square().mean(1)
+            rounding = functional.cross_entropy(self.rounded(clean[which]), labels[which], reduction="none")
+            return main, rounding + self._gammas[-1] * clean[which].square().mean(1)
 
         return Lesson(features, np.arange(len(tokens)), terms)
 
     def gamma(self, time: np.ndarray | float) -> np.ndarray:
         return np.asarray(self._gammas[self._steps(time)])
 
-    def logits(self, outputs: Tensor, state: Tensor, gamma: Tensor | float) -> Tensor:
-        return self._rounded(outputs)
-
-    def estimate(self, outputs: Tensor, logits: Tensor) -> Tensor:
-        return outputs
-
     def usual_sampler(self, tokens_per_word: float, *, infilling: bool, captioning: bool) -> Sampler:
         return DDPM(steps=200, variance="small")
 
-    def _rounded(self, vectors: Tensor) -> Tensor:
-        """In float32: these logits are large, and bfloat16 would keep little of their differences."""
+    def rounded(self, vectors: Tensor) -> Tensor:
         with torch.autocast(vectors.device.type, enabled=False):
-            logits: Tensor = self.rounding(vectors.float())
-        return logits
+            return functional.linear(vectors.float(), self.codes, self.rounding.bias)
 
     def _steps(self, time: np.ndarray | float) -> Integers:
         """Rounding must not push a time that lies on the grid up to the next step."""

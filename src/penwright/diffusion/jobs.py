@@ -1,4 +1,4 @@
-"""From checked requests to finished texts: draws canvases, denoises them in batches, and picks among a gap's widths."""
+"""From checked requests to finished texts: draws canvases, denoises them in batches, and picks the best of each."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,6 @@ import numpy as np
 from torch import Tensor
 
 from penwright.diffusion.canvas import OPEN, Canvas
-from penwright.diffusion.continuous import Continuous
 from penwright.diffusion.controls.guidance import Guidance
 from penwright.diffusion.controls.targets import Target
 from penwright.diffusion.process import sample
@@ -32,7 +31,7 @@ class Job:
     random: np.random.Generator
     image: Tensor | None
     keeps_trace: bool
-    target: Target | None
+    target: Target
     drafts: list[list[Integers]] = field(default_factory=list)
     """For each canvas: its drafts so far, or only the last."""
 
@@ -74,12 +73,10 @@ def run(diffusion: Diffusion, jobs: Sequence[Job], fluency: float) -> Iterator[N
     randoms = [random for job in jobs for random in job.random.spawn(len(job.canvases))]
     images = [job.image for job in jobs for _ in job.canvases if job.image is not None]
     batch, sampler = diffusion.batch([canvas.tokens for canvas in canvases], randoms, images), jobs[0].sampler
-    sheet, targets = (
-        Sheet(canvases, batch, diffusion.vocabulary, sampler),
-        [job.target for job in jobs for _ in job.canvases],
-    )
-    if isinstance(diffusion.process, Continuous) and any(one and (one.wishes or one.scorers) for one in targets):
-        sheet.guidance, sheet.fluency = Guidance(diffusion.process, batch, targets), fluency
+    sheet = Sheet(canvases, batch, diffusion.vocabulary, sampler)
+    targets = [job.target for job in jobs for _ in job.canvases]
+    guidance = Guidance(diffusion.latents, batch, targets) if any(one.is_scored for one in targets) else None
+    sheet.guidance, sheet.fluency = guidance, fluency
     chain = diffusion.process.chain(sheet, sampler)
     for step, draft in enumerate(sample(chain, diffusion.denoiser)):
         # Without a trace, a job holds views of the draft, which the chain changes in place.
@@ -88,13 +85,20 @@ def run(diffusion: Diffusion, jobs: Sequence[Job], fluency: float) -> Iterator[N
             for job in jobs:
                 job.note(drafts)
         yield
-    for job in jobs:
-        job.keep_only(_best(diffusion, job) if len(job.canvases) > 1 else 0)
+    if len(canvases) > len(jobs):
+        scores = iter(guidance.of_finished(chain.draft) / fluency if guidance else np.zeros(len(canvases)))
+        for job in jobs:
+            own = np.fromiter(scores, float, len(job.canvases))
+            job.keep_only(int(np.argmax(own - _losses(diffusion, job))))
 
 
-def _best(diffusion: Diffusion, job: Job) -> int:
-    """The likeliest text, its length included. A mean over the tokens would reward any predictable rambling."""
+def _losses(diffusion: Diffusion, job: Job) -> np.ndarray | int:
+    """Samples need no ranking by the model, but the widths of gaps and the places of phrases were drawn blindly.
+
+    A text's length counts too. A mean over the tokens would reward any predictable rambling.
+    """
+    if len(job.canvases) == 1 or not job.canvases[0].request.has_choices:
+        return 0
     texts, seed = [drafts[-1] for drafts in job.drafts], job.random.integers(1 << 62)
     images = [] if job.image is None else [job.image] * len(texts)
-    losses = diffusion.losses(texts, [np.random.default_rng(seed) for _ in texts], _DRAWS, images)
-    return int(losses.argmin())
+    return diffusion.losses(texts, [np.random.default_rng(seed) for _ in texts], _DRAWS, images)

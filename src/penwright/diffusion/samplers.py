@@ -15,7 +15,9 @@ class Sampler(Options):
     min_p: Annotated[float, Field(ge=0, le=1)] = modifier(0.0)
     """Never guess a token whose probability is below this share of the likeliest one's."""
     widths: Annotated[int, Field(ge=1, le=256)] = modifier(8)
-    """How many sets of widths are tried for the gaps of a text. The filling that the model likes best is kept."""
+    """How many widths are tried for the gaps of a text, or places for its phrases. The likeliest text is kept."""
+    candidates: Annotated[int, Field(ge=1, le=1024)] | None = modifier(None)
+    """Of so many texts, the one that best meets the controls is kept. By default 1 where gradients steer, else 32."""
 
     known: ClassVar[dict[str, type["Sampler"]]] = {}
 

@@ -32,15 +32,19 @@ class Sheet:
 
     def __init__(self, canvases: Sequence[Canvas], batch: Batch, vocabulary: Vocabulary, sampler: Sampler) -> None:
         self.batch, self._canvases, self._vocabulary, self._sampler = batch, canvases, vocabulary, sampler
-        self.given: Integers = np.concatenate([canvas.tokens for canvas in canvases])
+        self.given: Integers = np.concatenate([canvas.start for canvas in canvases])
+        is_pinned = self.given != np.concatenate([canvas.tokens for canvas in canvases])
+        self._follows_phrase = np.roll(is_pinned, 1) & (batch.places > 0)
         self.is_ruled = np.array([canvas.is_ruled for canvas in canvases])
         self._kinds, self._never = batch.tensor(vocabulary.kinds), batch.tensor(np.flatnonzero(vocabulary.unknown))
         self._present = vocabulary.present_kinds
         self._members = (self._kinds[:, None] == batch.tensor(self._present)).float()
 
-    def tempered(self, logits: Tensor) -> Tensor:
-        """The logits as the sampler's options change them, with no special token. It may overwrite them."""
+    def tempered(self, logits: Tensor, rows: Integers) -> Tensor:
+        """The logits of these rows as the sampler's options change them, with no special token. It may overwrite them."""
         logits = logits.index_fill_(1, self._never, -math.inf)
+        if (is_after := self._follows_phrase[rows]).any():
+            logits += _LOWEST * self.batch.tensor(is_after[:, None]) * self.batch.tensor(self._vocabulary.extends_word)
         if self._sampler.temperature != 1:
             logits = logits.div_(self._sampler.temperature)
         if self._sampler.min_p:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import safetensors
@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from penwright.diffusion.absorbing import Absorbing
 from penwright.diffusion.analog_bits import Bits
 from penwright.diffusion.batch import Batch
-from penwright.diffusion.continuous import Continuous
 from penwright.diffusion.controls.classifiers import CONTROLS_FOLDER, Classifier, open_classifier
+from penwright.diffusion.controls.latents import Latents
 from penwright.diffusion.d3pm import Substituting
 from penwright.diffusion.denoiser import Denoiser, PretrainedDenoiser, Transformer
 from penwright.diffusion.diffusion_lm import Embedded
@@ -124,9 +124,12 @@ class Diffusion(nn.Module):
     def batch_tokens(self) -> int:
         return _BATCH_TOKENS.get(self.device.type, _BATCH_TOKENS["cpu"])
 
+    @property
+    def latents(self) -> Latents:
+        return Latents(self.process, self.vocabulary)
+
     def classifier(self, kind: str) -> Classifier | None:
-        is_steerable = isinstance(process := self.process, Continuous)
-        return open_classifier(self.folder, kind, cast(Continuous, process)) if self.folder and is_steerable else None
+        return open_classifier(self.folder, kind, self.latents, self.device) if self.folder else None
 
     def batch(
         self, texts: Sequence[Integers], randoms: Sequence[np.random.Generator], images: Sequence[Tensor] = ()

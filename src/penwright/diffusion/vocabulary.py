@@ -12,6 +12,7 @@ import regex
 from numpy.typing import NDArray
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from penwright.data.places import LETTER, PLACE, UNSPACED
 from penwright.diffusion.words import Kind
 from penwright.engine.frontier import Integers, batches
 from penwright.errors import InputError
@@ -21,11 +22,9 @@ Unit: TypeAlias = Literal["characters", "words", "subwords"]
 CHARACTERS_AT_ONCE = 1 << 18
 
 _UNKNOWN = "<unk>"
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-UNSPACED_CHARACTER = regex.compile(f"[{_UNSPACED}]")
-_REST = r"| ?[^\s\p{L}\p{M}\p{N}]|\s"
-_RUNS = r" ?[\p{L}\p{M}\p{N}]+" + _REST
-_WORDS = rf" ?[{_UNSPACED}]| ?[\p{{L}}\p{{M}}\p{{N}}&&[^{_UNSPACED}]]+" + _REST
+UNSPACED_CHARACTER = regex.compile(f"[{UNSPACED}]")
+_RUNS = rf" ?[{LETTER}]+| ?[^\s{LETTER}]|\s"
+_WORDS = rf" ?(?:{PLACE})|\s"
 _STRETCH = re.compile(r".{1,16384}(?= |\Z)|.{16384}", re.DOTALL)
 """A tokenizer needs a hundred times a text's size, so a long one is read in stretches that end before a space."""
 _WORD_PIECE_KINDS = {
@@ -155,6 +154,11 @@ class Vocabulary:
     @functools.cached_property
     def starts_word(self) -> NDArray[np.bool_]:
         return np.isin(self.kinds, (Kind.SPACED, Kind.BLANK, Kind.OPENER))
+
+    @functools.cached_property
+    def extends_word(self) -> NDArray[np.bool_]:
+        """[size]: the tokens that would make the word before them another."""
+        return np.array([piece[:1].isalnum() and not UNSPACED_CHARACTER.match(piece) for piece in self._pieces])
 
     @functools.cached_property
     def _names(self) -> list[str]:

@@ -17,7 +17,7 @@ from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
 from transformers.utils import logging as transformers_logging
 from transformers.utils.hub import cached_file
 
-from penwright.defaults import RUN_FILE
+from penwright.defaults import PARSER_FILE, RUN_FILE
 from penwright.errors import ModelError, OptionError
 
 MAX_TOKENS = 8192
@@ -53,6 +53,8 @@ class Checkpoint:
 
     def config(self) -> Any:
         folder = Path(self.name)
+        if (folder / PARSER_FILE).exists():
+            raise ModelError(f"{self.name} is a parser. Name it as a --labeller, or as in tree-f1:parser=FOLDER.")
         if (folder / RUN_FILE).exists() and not (folder / "config.json").exists():
             raise ModelError(
                 f"{self.name} is a run that has no model yet. Run its training command again to resume it."

@@ -2,7 +2,7 @@
 
 import unicodedata
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import combinations
 from statistics import fmean
@@ -12,12 +12,13 @@ from penwright.data import Example
 from penwright.errors import InputError, OptionError
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.splitters import SPLITTERS, choose_splitter
-from penwright.records import Generation, Prompt
+from penwright.records import Asked, Generation, Prompt
 from penwright.specs import unknown
 
 Outputs: TypeAlias = str | Generation | Iterable[str | Generation | Example]
 References: TypeAlias = Iterable[str | Iterable[str | None] | None]
 Sources: TypeAlias = Iterable[Prompt | None]
+Wanted: TypeAlias = Mapping[str, Any] | Iterable[Mapping[str, Any] | None]
 
 _SAMPLE = 100
 _ENOUGH_TO_SEE_A_SHIFT = 8
@@ -29,10 +30,15 @@ class _System(NamedTuple):
     sources: list[Prompt | None]
     ids: list[str | int | None]
     verbatim: bool
+    asked: list[Asked]
 
 
 def align(
-    systems: Sequence[Outputs], references: References | None, sources: Sources | None, splitter: str
+    systems: Sequence[Outputs],
+    references: References | None,
+    sources: Sources | None,
+    splitter: str,
+    controls: Wanted | None = None,
 ) -> list[Corpus]:
     """One corpus per system, all over the same examples and with the same splitter."""
     if splitter != "auto" and splitter not in SPLITTERS:
@@ -50,6 +56,10 @@ def align(
         if len(prompts := listed(sources)) != size:
             raise InputError(f"There are {size} outputs but {len(prompts)} sources. Give one for each output.")
         unpacked = [system._replace(sources=prompts, verbatim=False) for system in unpacked]
+    if controls is not None:
+        unpacked = [system._replace(asked=_given_controls(controls, size)) for system in unpacked]
+    # A system that was not steered is judged by the controls of one that was.
+    common = [next(filter(any, example), Asked()) for example in zip(*(one.asked for one in unpacked), strict=True)]
     answers, asked = _common_references(unpacked), [system.sources for system in unpacked]
     known = [next((source for source in example if source is not None), None) for example in zip(*asked, strict=True)]
     groups = _groups(unpacked, known)
@@ -60,8 +70,10 @@ def align(
     corpora: list[Corpus] = []
     for system in reversed(unpacked):
         own = [other if source is None else source for source, other in zip(system.sources, known, strict=True)]
-        corpus = Corpus(system.outputs, answers, own, SPLITTERS[splitter], system.verbatim, groups, (*corpora,))
-        corpora.insert(0, corpus)
+        wanted = [ours if any(ours) else other for ours, other in zip(system.asked, common, strict=True)]
+        corpora.insert(
+            0, Corpus(system.outputs, answers, own, SPLITTERS[splitter], system.verbatim, groups, (*corpora,), wanted)
+        )
     for corpus in corpora:
         if any(answers) and not (corpus.verbatim and references is None):  # Generations cannot lose their own.
             _look_for_misalignment(corpus)
@@ -93,7 +105,7 @@ def _references(example: object, index: int) -> tuple[str, ...]:
 def _unpack(outputs: list[Any]) -> _System:
     if not outputs:
         raise InputError("There are no outputs to score.")
-    system = _System([], [], [], [], all(map(_is_verbatim, outputs)))
+    system = _System([], [], [], [], all(map(_is_verbatim, outputs)), [*map(_asked, outputs)])
     for index, output in enumerate(outputs):
         carries = isinstance(output, Generation | Example)
         system.outputs.append(_text(output.text if carries else output, "output", index))
@@ -101,6 +113,12 @@ def _unpack(outputs: list[Any]) -> _System:
         system.sources.append(_source(output))
         system.ids.append(output.id if carries else None)
     return system
+
+
+def _asked(output: object) -> Asked:
+    if isinstance(output, Generation):
+        return Asked.of(output.settings)
+    return output.asked if isinstance(output, Example) and output.asked else Asked()
 
 
 def _is_verbatim(output: object) -> bool:
@@ -126,6 +144,13 @@ def _given_references(references: list[Any], size: int) -> list[tuple[str, ...]]
             + (" These look transposed: pass list(zip(*references))." if transposed else "")
         )
     return [_references(example, index) for index, example in enumerate(examples)]
+
+
+def _given_controls(controls: Wanted, size: int) -> list[Asked]:
+    each = [controls] * size if isinstance(controls, Mapping) else listed(controls)
+    if len(each) != size or not all(isinstance(control, Mapping | None) for control in each):
+        raise InputError(f"Give one dictionary of controls, or one for each of the {size} outputs.")
+    return [Asked(control) for control in each]
 
 
 def _differing(what: str, index: int) -> InputError:

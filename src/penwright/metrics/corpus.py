@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any, TypeAlias, TypeVar, TypeVarTuple, cast
 
 from penwright.metrics.splitters import Splitter
-from penwright.records import Prompt
+from penwright.records import Asked, Prompt
 
 Tokens: TypeAlias = Sequence[int]
 Split: TypeAlias = Callable[[str], list[str]]
@@ -32,6 +32,7 @@ class Corpus:
     """Where examples are samples for the same prompt, the number of that prompt. They are resampled together."""
     later: Sequence["Corpus"] = field(default=(), repr=False, compare=False)
     """The systems that will be measured after this one, on the same examples."""
+    asked: Sequence[Asked] = ()
     _results: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:

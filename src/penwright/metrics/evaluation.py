@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from penwright.errors import OptionError
-from penwright.metrics.alignment import Outputs, References, Sources, align, listed
+from penwright.metrics.alignment import Outputs, References, Sources, Wanted, align, listed
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.estimates import Difference, Estimate, Floats
 from penwright.metrics.metric import Metric, SummedMetric, UndefinedScoreError
@@ -25,14 +25,17 @@ def evaluate(
     *,
     references: References | None = None,
     sources: Sources | None = None,
+    controls: Wanted | None = None,
     splitter: str = "auto",
 ) -> dict[str, Score]:
     """Score texts or generations. The result is keyed by each metric's spec, as it was given.
 
-    `references` holds a text or a list of texts for each output. It and `sources` replace those that generations
-    carry. Without `metrics`, the model-free defaults that the texts allow are used.
+    `references` holds a text or a list of texts for each output. It, `sources` and `controls` replace those that
+    generations carry. Without `metrics`, the model-free defaults that the texts allow are used.
     """
-    [estimates] = measure([outputs], metrics, references=references, sources=sources, splitter=splitter)
+    [estimates] = measure(
+        [outputs], metrics, references=references, sources=sources, controls=controls, splitter=splitter
+    )
     return {name: estimate.score for name, estimate in estimates.items()}
 
 
@@ -56,6 +59,7 @@ def measure(
     *,
     references: References | None = None,
     sources: Sources | None = None,
+    controls: Wanted | None = None,
     splitter: str = "auto",
     skip_undefined: bool = False,
 ) -> list[dict[str, Estimate]]:
@@ -64,7 +68,7 @@ def measure(
     A metric that has no value for a system is an error, unless it is a default or `skip_undefined` is set:
     then it is left out of that system's estimates, with a warning.
     """
-    corpora = align(systems, references, sources, splitter)
+    corpora = align(systems, references, sources, splitter, controls)
     if metrics is None:
         have_references = all(all(corpus.references) for corpus in corpora)
         metrics, skip_undefined = DEFAULT_METRICS + (DEFAULT_REFERENCE_METRICS if have_references else ()), True

@@ -29,6 +29,11 @@ _CLASSES = {
     "coherence": "coherence.Coherence",
     "mauve": "mauve_texts.Mauve",
     "bertscore": "bertscore.BertScore",
+    "content-match": "success.ContentMatch",
+    "length-match": "success.LengthMatch",
+    "pos-match": "success.TagMatch",
+    "tree-f1": "success.TreeF1",
+    "span-match": "success.SpanMatch",
 }
 _ORDERS = {"rep": (2, 3, 4), "distinct": (1, 2, 3), "rouge": (1, 2)}
 _SHORTHANDS = {f"{family}-{n}": (f"{family}-n", {"n": str(n)}) for family, orders in _ORDERS.items() for n in orders}

@@ -7,6 +7,7 @@ from penwright.objectives.fine_tuning import FineTuning
 from penwright.objectives.in_batch import SSMBA, DropoutCL, NaiveCL
 from penwright.objectives.method import Method, parse_method
 from penwright.objectives.mle import MLE
+from penwright.objectives.parser import Parser
 from penwright.objectives.simctg import SimCTG
 from penwright.objectives.unlikelihood import Unlikelihood
 
@@ -23,6 +24,7 @@ __all__ = [
     "FineTuning",
     "Method",
     "NaiveCL",
+    "Parser",
     "SimCTG",
     "Unlikelihood",
     "parse_method",

@@ -20,6 +20,8 @@ READING = ("field", "target_field", "separator", "encoding")
 LOADING = ("model", "revision", "trust_remote_code", "allow_pickle")
 FREE = ("save_every", "log_every", "tensorboard", "device", "precision", "pass_tokens")
 """These may change when a run resumes."""
+FOR_GENERATORS = ("lora", "source", "valid_source", "target_field", "separator", "replies_only", "end_token")
+"""These mean something only to a model that writes from left to right."""
 
 _Positive = Annotated[int, Field(ge=1, le=10**12)]
 _Share = Annotated[float, Field(ge=0, lt=1)]
@@ -160,6 +162,11 @@ class Settings(Options):
             raise OptionError("hold_out applies only when there is no validation data")
         if sum(isinstance(rows := getattr(self, name), str) and rows == "-" for name in DATA + VALID) > 1:
             raise OptionError("only one of the files can be standard input")
+
+    def refuse(self, objective: str, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) != self.__dataclass_fields__[name].default:
+                raise OptionError(f"{name} does not apply to {objective}.")
 
     def stated(self) -> dict[str, Any]:
         """As JSON. Rows that were given in Python have no name."""

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,7 +13,9 @@ from torch import Tensor
 from penwright.diffusion.batch import Batch
 from penwright.diffusion.continuous import Continuous
 from penwright.diffusion.controls.classifiers import Classifier
+from penwright.diffusion.controls.latents import FINISHED, Latents
 from penwright.diffusion.controls.targets import Target
+from penwright.engine.frontier import Integers
 from penwright.errors import OptionError
 
 
@@ -40,54 +43,71 @@ class Guidance:
     """Called with [tokens, dimensions] and their time, it gives the gradient of the targets' log-probability."""
 
     @torch.inference_mode(False)
-    def __init__(self, process: Continuous, batch: Batch, targets: Sequence[Target | None]) -> None:
-        self._process, self._batch = process, batch
-        self._scorers = [(text, scorer) for text, one in enumerate(targets) if one for scorer in one.scorers]
-        classifiers = dict.fromkeys(classifier for one in targets if one for classifier in one.wishes)
+    def __init__(self, latents: Latents, batch: Batch, targets: Sequence[Target]) -> None:
+        self._latents, self._batch = latents, batch
+        self._scorers = [(text, scorer) for text, one in enumerate(targets) for scorer in one.scorers]
+        classifiers = dict.fromkeys(classifier for one in targets for classifier in one.wishes)
         # A fixed order keeps a text's sum the same in any batch.
         self._wishes = [_Wishes(one, batch, targets) for one in sorted(classifiers, key=lambda one: one.kind)]
-        is_guided = np.array([bool(one and (one.wishes or one.scorers)) for one in targets])
-        self.is_guided = batch.tensor(is_guided[batch.owners, None])
+        self.is_guided = batch.tensor(np.array([one.is_scored for one in targets])[batch.owners, None])
         """[tokens, 1]."""
 
     @torch.inference_mode(False)
     def __call__(self, vectors: Tensor, time: float) -> Tensor:
         with torch.enable_grad():
             vectors = vectors.clone().requires_grad_()
-            scores = [*(wishes.score(vectors, time) for wishes in self._wishes), *self._own_scores(vectors, time)]
-            [gradient] = torch.autograd.grad(torch.stack(scores).sum(), vectors)
+            [gradient] = torch.autograd.grad(self._scores(vectors, time).sum(), vectors)
         if not gradient.isfinite().all():
             raise OptionError(f"A control's gradient is not finite at time {time:.2f}.")
         return gradient
 
+    @torch.no_grad()
+    def of_finished(self, tokens: Integers) -> np.ndarray:
+        """[texts]: the log-probability of each one's targets."""
+        return self._scores(self._latents.clean(tokens, self._batch), FINISHED).cpu().numpy()
+
+    def _scores(self, inputs: Tensor, time: float) -> Tensor:
+        scores = torch.zeros(len(self._batch.lengths), device=inputs.device)
+        for wishes in self._wishes:
+            scores = scores.index_add(0, wishes.owners, wishes.scores(inputs, time))
+        if self._scorers:
+            owners = self._batch.tensor(np.array([text for text, _ in self._scorers]))
+            scores = scores.index_add(0, owners, torch.stack([*self._own_scores(inputs, time)]))
+        return scores
+
     def _own_scores(self, vectors: Tensor, time: float) -> Iterator[Tensor]:
-        texts, gamma = vectors.split(self._batch.lengths.tolist()), float(self._process.gamma(time))
+        process = cast(Continuous, self._latents.process)
+        texts, gamma = vectors.split(self._batch.lengths.tolist()), float(process.gamma(time))
+        codes = process.codes.detach()
         for text, scorer in self._scorers:
-            score = scorer(Latent(texts[text], time, gamma, self._process.codes.detach()))
-            if not (isinstance(score, Tensor) and score.numel() == 1 and score.requires_grad):
+            score = scorer(Latent(texts[text], time, gamma, codes))
+            if not (isinstance(score, Tensor) and score.numel() == 1 and score.requires_grad >= vectors.requires_grad):
                 raise OptionError(f"A scorer must give one number that torch can differentiate, not {score!r:.60}.")
-            yield score.sum()
+            yield score.sum().float()
 
 
 class _Wishes:
     """What one classifier should say of those texts that ask it."""
 
-    def __init__(self, classifier: Classifier, batch: Batch, targets: Sequence[Target | None]) -> None:
-        asking = {text: one.wishes[classifier] for text, one in enumerate(targets) if one and classifier in one.wishes}
+    def __init__(self, classifier: Classifier, batch: Batch, targets: Sequence[Target]) -> None:
+        asking = {text: one.wishes[classifier] for text, one in enumerate(targets) if classifier in one.wishes}
         self._classifier, (self._batch, places) = classifier, batch.select(np.array([*asking]))
         counts = classifier.items(self._batch.lengths)
         wishes = [
-            (first + item, labels)
-            for first, own in zip(counts.cumsum() - counts, asking.values(), strict=True)
+            (text, first + item, labels)
+            for first, (text, own) in zip(counts.cumsum() - counts, asking.items(), strict=True)
             for item, labels in own
         ]
-        is_wrong = np.ones((len(wishes), classifier.size), bool)
-        for row, (_, labels) in zip(is_wrong, wishes, strict=True):
-            row[labels] = False
-        self._places, self._is_wrong = batch.tensor(places), batch.tensor(is_wrong)
-        self._items = batch.tensor(np.array([item for item, _ in wishes]))
+        penalties = np.full((len(wishes), classifier.size), -np.inf, np.float32)
+        for row, (*_, labels) in zip(penalties, wishes, strict=True):
+            row[labels] = 0
+        self.owners, self._items = batch.tensor(np.array([wish[:2] for wish in wishes])).unbind(1)
+        self._places, self._penalties = batch.tensor(places), batch.tensor(penalties)
+        is_single = all(len(labels) == 1 for *_, labels in wishes)
+        self._labels = self._penalties.argmax(1, keepdim=True) if is_single else None
 
-    def score(self, vectors: Tensor, time: float) -> Tensor:
+    def scores(self, inputs: Tensor, time: float) -> Tensor:
+        """[wishes]."""
         times = np.full(len(self._batch.lengths), time)
-        found: Tensor = self._classifier(vectors.index_select(0, self._places), self._batch, times)
-        return found.index_select(0, self._items).masked_fill(self._is_wrong, -torch.inf).logsumexp(1).sum()
+        found: Tensor = self._classifier(inputs.index_select(0, self._places), self._batch, times, self._items)
+        return (found + self._penalties).logsumexp(1) if self._labels is None else found.gather(1, self._labels)[:, 0]

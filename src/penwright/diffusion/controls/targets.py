@@ -1,18 +1,19 @@
 """From the controls that a user names to what each classifier should say."""
 
 import itertools
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from penwright.data.controls import NAMES, Controls
+from penwright.data.labels import NONE
 from penwright.data.record import fold
-from penwright.data.trees import CHAIN, parse_tree
-from penwright.diffusion.controls.classifiers import NONE, Classifier, span_item
+from penwright.data.trees import chained, parse_tree
+from penwright.diffusion.canvas import Demands
+from penwright.diffusion.controls.classifiers import Classifier
+from penwright.engine.charts import span_item
 from penwright.errors import InputError
 from penwright.specs import unknown
-
-_SPAN = re.compile(r"\s*(\d{1,6})\s*:\s*(\d{1,6})\s*:\s*(\S+)\s*")
 
 
 @dataclass
@@ -21,10 +22,15 @@ class Target:
 
     wishes: dict[Classifier, list[tuple[int, Sequence[int]]]] = field(default_factory=dict)
     """Items, each with the labels that will do."""
-    scorers: list[Callable[..., Any]] = field(default_factory=list)
-    fewest: int = 0
-    exactly: int | None = None
-    """Tokens in the whole text."""
+    scorers: Sequence[Callable[..., Any]] = ()
+    demands: Demands = field(default_factory=Demands)
+
+    @property
+    def is_scored(self) -> bool:
+        return bool(self.wishes or self.scorers)
+
+    def wish(self, classifier: Classifier, item: int, labels: Sequence[int]) -> None:
+        self.wishes.setdefault(classifier, []).append((item, labels))
 
 
 class TargetReader:
@@ -32,86 +38,72 @@ class TargetReader:
         self._name, self._open, self._longest = name, classifier, longest
         self._opened: dict[str, Classifier] = {}
 
-    def __call__(self, control: Mapping[str, Any]) -> Target:
-        target = Target()
-        for name, given in control.items():
-            for value in given if isinstance(given, list | tuple) and fold(name) != "pos" else [given]:
-                if callable(value):
-                    target.scorers.append(value)
-                elif fold(name) == "pos":
-                    self._tags(target, value.split() if isinstance(value, str) else value)
-                elif fold(name) in ("tree", "span"):
-                    (self._tree if fold(name) == "tree" else self._span)(target, str(value))
-                else:
-                    self._attribute(target, name, str(value))
-        if target.exactly is not None and target.fewest > target.exactly:
-            raise InputError(f"A span ends at token {target.fewest - 1}, but pos or tree has only {target.exactly}.")
+    def __call__(self, controls: Controls) -> Target:
+        target = Target(scorers=controls.scorers)
+        for name, value in controls.attributes:
+            self._attribute(target, name, value)
+        lengths = [self._tree(target, tree) for tree in controls.trees]
+        lengths += [self._tags(target, controls.tags)] if controls.tags else []
+        if len(set(lengths)) > 1:
+            raise InputError(f"One control has {min(lengths)} tokens and another {max(lengths)}. They must agree.")
+        for first, last, chain in controls.spans:
+            classifier = self._classifier("syntax")
+            target.wish(classifier, span_item(first, last), _chains_with(chain, classifier.labels["syntax"]))
+        fewest = max((last + 1 for _, last, _ in controls.spans), default=0)
+        if lengths and fewest > lengths[0]:
+            raise InputError(f"A span ends at token {fewest - 1}, but pos or tree has only {lengths[0]}.")
+        target.demands = Demands(fewest, lengths[0] if lengths else None, tuple(controls.phrases))
         return target
 
     def _attribute(self, target: Target, name: str, value: str) -> None:
-        classifier = self._classifier("attribute")
-        item = _index("control", name, [*classifier.labels], others=("pos", "tree", "span"))
-        values = [*classifier.labels.values()][item]
-        self._wish(target, classifier, item, [_index(f"value of {name}", value, values)])
+        classifier = self._classifier("attribute", f"{name!r} is not {', '.join(NAMES)}, so it is an attribute. ")
+        item = _index("control", name, [*classifier.labels], others=NAMES)
+        target.wish(classifier, item, [_index(f"value of {name}", value, [*classifier.labels.values()][item])])
 
-    def _tags(self, target: Target, tags: Sequence[str]) -> None:
+    def _tags(self, target: Target, tags: Sequence[str]) -> int:
         classifier = self._classifier("pos")
-        self._fix_length(target, len(tags))
-        for item, tag in enumerate(tags):
+        for item, tag in enumerate(self._fitting(tags)):
             if tag != "*":
-                self._wish(target, classifier, item, [_index("tag", tag, classifier.labels["pos"])])
+                target.wish(classifier, item, [_index("tag", tag, classifier.labels["pos"])])
+        return len(tags)
 
-    def _tree(self, target: Target, text: str) -> None:
+    def _tree(self, target: Target, text: str) -> int:
         classifier = self._classifier("syntax")
         words, spans = parse_tree(text, _phrases(chains := classifier.labels["syntax"]))
-        self._fix_length(target, len(words))
-        for first, last in itertools.combinations_with_replacement(range(len(words)), 2):
+        for first, last in itertools.combinations_with_replacement(range(len(self._fitting(words))), 2):
             chain = spans.get((first, last), NONE)
-            allowed = [chains.index(chain)] if chain in chains else _chains_with(chain.split(CHAIN), chains)
-            self._wish(target, classifier, span_item(first, last), allowed)
+            allowed = [chains.index(chain)] if chain in chains else _chains_with(chain, chains)
+            target.wish(classifier, span_item(first, last), allowed)
+        return len(words)
 
-    def _span(self, target: Target, text: str) -> None:
-        classifier = self._classifier("syntax")
-        if not (found := _SPAN.fullmatch(text)) or (first := int(found[1])) > (last := int(found[2])):
-            raise InputError(f"span={text!r:.40} should be FIRST:LAST:LABEL, counted from 0, as in 3:5:PP.")
-        target.fewest = max(target.fewest, last + 1)
-        self._wish(
-            target, classifier, span_item(first, last), _chains_with(found[3].split(CHAIN), classifier.labels["syntax"])
-        )
+    def _fitting(self, tokens: Sequence[str]) -> Sequence[str]:
+        if len(tokens) > self._longest:
+            raise InputError(f"A control has {len(tokens):,} tokens, but the model writes from 1 to {self._longest:,}.")
+        return tokens
 
-    def _fix_length(self, target: Target, tokens: int) -> None:
-        if not 0 < tokens <= self._longest:
-            raise InputError(f"A control has {tokens:,} tokens, but the model writes from 1 to {self._longest:,}.")
-        if target.exactly not in (None, tokens):
-            raise InputError(f"One control has {target.exactly} tokens and another {tokens}. They must agree.")
-        target.exactly = tokens
-
-    def _classifier(self, kind: str) -> Classifier:
+    def _classifier(self, kind: str, why: str = "") -> Classifier:
         if (classifier := self._opened.get(kind) or self._open(kind)) is None:
             raise InputError(
-                f"{self._name} has no {kind} control. Add one: penwright train control --model RUN --kind {kind}"
+                f"{why}{self._name} has no {kind} control. Add one: penwright train control --model RUN --kind {kind}"
             )
         return self._opened.setdefault(kind, classifier)
-
-    @staticmethod
-    def _wish(target: Target, classifier: Classifier, item: int, labels: Sequence[int]) -> None:
-        target.wishes.setdefault(classifier, []).append((item, labels))
 
 
 def _index(what: str, given: str, known: Sequence[str], others: Iterable[str] = ()) -> int:
     """Letter case and spacing do not matter, unless they tell two labels apart."""
     for spell in (str, fold):
-        if given.strip() and spell(given) in (spelt := [*map(spell, known)]):
+        if spell(given) and spell(given) in (spelt := [*map(spell, known)]):
             return spelt.index(spell(given))
     raise InputError(unknown(what, given, [*filter(None, known), *others]))
 
 
 def _phrases(chains: Sequence[str]) -> list[str]:
-    return sorted({label for chain in chains[1:] for label in chain.split(CHAIN)})
+    return sorted({label for chain in chains for label in chained(chain)})
 
 
-def _chains_with(labels: Sequence[str], chains: Sequence[str]) -> list[int]:
-    """Those that hold the outermost of these labels."""
+def _chains_with(wanted: str, chains: Sequence[str]) -> list[int]:
+    """Those that hold all its labels, or failing that the outermost."""
     phrases = _phrases(chains)
-    outermost, *_ = [phrases[_index("phrase", label, phrases)] for label in labels]
-    return [index for index, chain in enumerate(chains) if outermost in chain.split(CHAIN)]
+    labels = [phrases[_index("phrase", label, phrases)] for label in chained(wanted)]
+    having = ([n for n, chain in enumerate(chains) if {*some} <= {*chained(chain)}] for some in (labels, labels[:1]))
+    return next(filter(None, having))

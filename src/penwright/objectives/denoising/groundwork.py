@@ -28,14 +28,13 @@ from penwright.training.corpus import Corpus, Example
 from penwright.training.framing import Tally
 from penwright.training.groundwork import Groundwork
 from penwright.training.objective import Objective
-from penwright.training.settings import LOADING, Settings
+from penwright.training.settings import FOR_GENERATORS, LOADING, Settings
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 _LENGTH, _WIDTH, _LAYERS = 128, 192, 4
 _SIZES = {"characters": 0, "subwords": 8192, "words": 32_768}
 _CHARACTERS_PER_OCCURRENCE = 200_000
 """A subword is learnt if it occurs once in this many characters, and at least twice."""
-_NOT_FOR_DIFFUSION = ("lora", "source", "valid_source", "target_field", "separator", "replies_only", "end_token")
 _FOR_A_NEW_NETWORK = ("tokenizer", "vocabulary", "width", "layers", "padded", "encoder", "image_size")
 
 
@@ -67,16 +66,10 @@ class DiffusionMethod(Method):
         """Fill the buffers of a new process."""
 
     def groundwork(self, settings: Settings, device: torch.device) -> Groundwork:
-        refuse_settings(settings, self.name)
+        settings.refuse(self.name, *FOR_GENERATORS)
         if settings.model and (given := [name for name in _FOR_A_NEW_NETWORK if getattr(self, name) is not None]):
             raise OptionError(f"{given[0]} does not apply together with a model to start from, which has its own.")
         return _DiffusionGroundwork(self, settings, device)
-
-
-def refuse_settings(settings: Settings, objective: str, *others: str) -> None:
-    for name in (*_NOT_FOR_DIFFUSION, *others):
-        if getattr(settings, name) != Settings.__dataclass_fields__[name].default:
-            raise OptionError(f"{name} does not apply to {objective}.")
 
 
 class _DiffusionGroundwork(Groundwork):

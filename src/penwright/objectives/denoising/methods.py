@@ -82,5 +82,7 @@ class DiffusionLM(_OnVectors):
     dimensions: Annotated[int, Field(ge=2, le=1024)] = 16
     """Of an embedding."""
     timesteps: Annotated[int, Field(ge=2, le=100_000)] = 2000
+    output: Literal["softmax", "vectors"] = "softmax"
+    """A softmax over the tokens, whose mean embedding is the estimate, or the vector itself as in the paper."""
     anchor: Annotated[float, Field(ge=0, le=1000)] = 1.0
     """The weight of the cross-entropy of the rounded prediction, which the paper does not have."""

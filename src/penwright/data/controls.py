@@ -1,0 +1,75 @@
+"""The controls of one text, sorted by kind. Steering and judging read them alike."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from penwright.data.record import fold
+from penwright.errors import InputError
+
+NAMES = ("phrase", "pos", "tree", "span")
+"""Any other name is an attribute's."""
+_SCORER = "scorer"
+_SPAN = re.compile(r"\s*(\d{1,6})\s*:\s*(\d{1,6})\s*:\s*(\S+)\s*")
+
+
+@dataclass
+class Controls:
+    length: int | None = None
+    attributes: list[tuple[str, str]] = field(default_factory=list)
+    phrases: list[str] = field(default_factory=list)
+    tags: Sequence[str] | None = None
+    trees: list[str] = field(default_factory=list)
+    spans: list[tuple[int, int, str]] = field(default_factory=list)
+    scorers: list[Callable[..., Any]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, control: Mapping[str, Any], length: int | None = None) -> Self:
+        controls = cls(length)
+        for name, given in control.items():
+            values = given if isinstance(given, list | tuple) else [given]
+            controls.scorers += filter(callable, values)
+            texts = [_text(name, value) for value in values if not callable(value) and not _names_scorer(value)]
+            match fold(name) if texts else None:
+                case "phrase":
+                    controls.phrases += texts
+                case "pos":
+                    if controls.tags is not None or (len(texts) > 1 and any(" " in text for text in texts)):
+                        raise InputError("Give pos once: one tag for each token.")
+                    controls.tags = " ".join(texts).split()
+                case "tree":
+                    controls.trees += texts
+                case "span":
+                    controls.spans += map(_span, texts)
+                case _:
+                    controls.attributes += [(name, text) for text in texts]
+        return controls
+
+
+def stated(control: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON, in which a scorer has only its name."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [*map(plain, value)]
+        return {_SCORER: getattr(value, "__name__", type(value).__name__)} if callable(value) else value
+
+    return {name: plain(value) for name, value in control.items()}
+
+
+def _names_scorer(value: object) -> bool:
+    return isinstance(value, Mapping) and [*value] == [_SCORER]
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str | int | float) or not str(value).strip():
+        raise InputError(f"The value of {name} is {value!r:.40}. Give a text, a number or a scorer.")
+    return unicodedata.normalize("NFC", str(value).strip())
+
+
+def _span(text: str) -> tuple[int, int, str]:
+    if not (found := _SPAN.fullmatch(text)) or int(found[1]) > int(found[2]):
+        raise InputError(f"span={text!r:.40} should be FIRST:LAST:LABEL, counted from 0, as in 3:5:PP.")
+    return int(found[1]), int(found[2]), found[3]
