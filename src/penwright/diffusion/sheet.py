@@ -41,7 +41,7 @@ class Sheet:
         self._members = (self._kinds[:, None] == batch.tensor(self._present)).float()
 
     def tempered(self, logits: Tensor, rows: Integers) -> Tensor:
-        """The logits of these rows as the sampler's options change them, with no special token. It may overwrite them."""
+        """These rows' logits as the sampler's options change them, with no special token. It may overwrite them."""
         logits = logits.index_fill_(1, self._never, -math.inf)
         if (is_after := self._follows_phrase[rows]).any():
             logits += _LOWEST * self.batch.tensor(is_after[:, None]) * self.batch.tensor(self._vocabulary.extends_word)
