@@ -15,9 +15,9 @@ from penwright.data.trees import parse_tree
 from penwright.metrics.success import bracket_counts
 
 GENERATOR = {"tokenizer": "words", "vocabulary": 900, "batch_size": 64, "field": "ref"}
-MINUTES = {"diffusion-lm": (30, 10), "d3pm": (15, 2)}
+MINUTES = {"diffusion-lm": (30, 10), "d3pm": (10, 1.5)}
 """For the generator, and for each classifier."""
-LABELLED, TARGETS, SAMPLES = 12_000, 40, 10
+LABELLED, TARGETS, SAMPLES = 12_000, 24, 10
 PAPER = {"semantic": "81.2", "pos": "90.0", "tree": "86.0", "span": "93.8", "length": "99.9"}
 PAPER |= {"semantic+pos": "63.7 and 69.1", "semantic+tree": "69.8 and 74.8"}
 UNGUIDED = 1e9
@@ -100,7 +100,10 @@ def control_table(data: Path, out: Path, kinds: list[str]) -> None:
         Judge([row["ref"] for row in control_targets.training_rows(data)]),
         all_targets(data, out, tuning=False),
     )
-    quality = [pw.parse_metric("perplexity", model=out / "gpt2"), pw.parse_metric("distinct-2")]
+    quality = [
+        pw.parse_metric("perplexity", model=pw.load(out / "gpt2", precision="bfloat16")),
+        pw.parse_metric("distinct-2"),
+    ]
     tables.header("Control", "Paper", "Ours", "Success (%)", "Known trigrams (%)", "Perplexity", "Distinct-2")
     human = [row.value for row in random.Random(0).sample(list(read_rows(data / "e2e/devset.csv", field="ref")), 400)]
     scores = pw.evaluate(human, quality).values()

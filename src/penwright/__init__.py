@@ -67,10 +67,13 @@ if TYPE_CHECKING:
     from penwright.objectives import NaiveCL as NaiveCL
     from penwright.objectives import Parser as Parser
     from penwright.objectives import SimCTG as SimCTG
+    from penwright.objectives import Style as Style
     from penwright.objectives import Unlikelihood as Unlikelihood
     from penwright.recipe import train as train
     from penwright.records import Generation as Generation
     from penwright.records import Score as Score
+    from penwright.style.options import Restyle as Restyle
+    from penwright.style_model import StyleModel as StyleModel
     from penwright.training.watching import Trained as Trained
     from penwright.training.watching import Watcher as Watcher
 
@@ -92,9 +95,11 @@ _EXPORTS = {
     "metrics.annotators": "annotator",
     "model": "Model",
     "objectives": "AnalogBits CLAPS CoNT Control D3PM DiffusionLM DropoutCL MLE NaiveCL Parser SSMBA SimCTG "
-    "Unlikelihood",
+    "Style Unlikelihood",
     "recipe": "train",
     "records": "Generation Score",
+    "style.options": "Restyle",
+    "style_model": "StyleModel",
     "training.watching": "Trained Watcher",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -31,7 +31,7 @@ from penwright.records import Generation, Prompt
 
 _Item = TypeVar("_Item")
 _KEPT_PICTURES, _CANDIDATES = 1024, 32
-_NOT_FOR_DIFFUSION = ("stop", "end_tokens", "chat", "logprobs")
+_NOT_FOR_DIFFUSION = ("stop", "end_tokens", "chat", "logprobs", "to")
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class _Plan:
 
 class DiffusionModel:
     """`penwright.load` makes one from a run of `d3pm`, `analog-bits` or `diffusion-lm`."""
+
+    kind = "diffusion"
 
     def __init__(self, name: str, diffusion: Diffusion) -> None:
         self.name, self.diffusion = name, diffusion
@@ -158,7 +160,7 @@ class DiffusionModel:
         prompts, plans = prompts_of(given, options), []
         each = (options.for_each(name, len(prompts)) for name in FOR_EACH_PROMPT)
         request_for = functools.cache(self._planner.request)
-        for index, (prompt, seed, length, image, control) in enumerate(zip(prompts, *each, strict=True)):
+        for index, (prompt, seed, length, image, control, _) in enumerate(zip(prompts, *each, strict=True)):
             try:
                 if not isinstance(prompt, str):
                     raise InputError(f"A diffusion run takes a prompt as text, not as {prompt!r:.60}.")

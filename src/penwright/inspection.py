@@ -10,11 +10,10 @@ from transformers import PreTrainedModel
 
 from penwright.decoding.scores import standardised, unit_rows
 from penwright.decoding.strategy import Strategy, parse_strategy
-from penwright.diffusion_model import DiffusionModel
 from penwright.engine.frontier import Floats
 from penwright.engine.layers import Layers, has_layers
 from penwright.errors import InputError, PromptError
-from penwright.loading import load_generator
+from penwright.loading import AnyModel, load_generator
 from penwright.model import Model
 from penwright.objectives.candidate_map import CandidateMap, candidate_map
 from penwright.prompts import as_prompts
@@ -98,7 +97,7 @@ class Inspection:
 
 
 def inspect(
-    model: Model | DiffusionModel | PreTrainedModel | str | os.PathLike[str],
+    model: AnyModel | PreTrainedModel | str | os.PathLike[str],
     texts: Prompt | Iterable[Prompt] = DEFAULT_TEXTS,
     *,
     strategies: Iterable[str | Strategy] = DEFAULT_STRATEGIES,
@@ -115,7 +114,7 @@ def inspect(
     if not isinstance(model, Model) or not has_layers(model.engine):
         # This back end runs the transformers model itself, so the weights are held once.
         loading["backend"] = "copying"
-        model = load_generator(model.name if isinstance(model, Model | DiffusionModel) else model, **loading)
+        model = load_generator(model.name if isinstance(model, AnyModel) else model, **loading)
     encoded = _encode(model, texts := as_prompts(texts))
     wanted = [[one] if isinstance(one, str) else one for one in references]
     if wanted and len(wanted) != len(texts):

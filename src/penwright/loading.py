@@ -2,7 +2,7 @@
 
 import functools
 import os
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import torch
 from transformers import PreTrainedModel
@@ -16,6 +16,11 @@ from penwright.engine.checkpoint import NOT_A_GENERATOR, Checkpoint, Traits, is_
 from penwright.errors import ModelError, OptionError
 from penwright.model import Model
 from penwright.specs import unknown
+from penwright.style import STYLE_FOLDER
+from penwright.style.system import Styles
+from penwright.style_model import StyleModel
+
+AnyModel: TypeAlias = Model | DiffusionModel | StyleModel
 
 
 def load(
@@ -28,7 +33,7 @@ def load(
     revision: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
-) -> Model | DiffusionModel:
+) -> AnyModel:
     """Open a model by its Hub name or folder, or wrap a transformers model and tokenizer, which stay as they are.
 
     `device="auto"` is a GPU if there is one; for a model that you hold, it is where that model is. `precision` is
@@ -68,10 +73,14 @@ def load(
     del model
     return_freed_memory()
     opener = functools.partial(load_generator, device=str(place), precision=precision)
-    return Model(label, engine, tokenizer, traits, opener, projection)
+    generator = Model(label, engine, tokenizer, traits, opener, projection)
+    if traits.habits.styles and not held:
+        styles = Styles.open(checkpoint.folder(f"{STYLE_FOLDER}/*") / STYLE_FOLDER, tokenizer, place)
+        return StyleModel(label, generator, styles)
+    return generator
 
 
 def load_generator(name: str | os.PathLike[str] | PreTrainedModel, **options: Any) -> Model:
     if isinstance(model := load(name, **options), DiffusionModel):
         raise ModelError(f"{model.name} {NOT_A_GENERATOR}")
-    return model
+    return model.generator if isinstance(model, StyleModel) else model

@@ -30,6 +30,8 @@ _ROWS_PER_STEP = 4
 class Model:
     """A causal or encoder-decoder language model. `penwright.load` makes one."""
 
+    kind = "generator"
+
     def __init__(
         self,
         name: str,
@@ -153,6 +155,7 @@ class Model:
 
     def _plan(self, prompts: Sequence[Prompt], strategy: Strategy, options: GenerateOptions) -> list[Job]:
         options.refuse(_FOR_DIFFUSION, f"{self.name}, which is not a diffusion run")
+        options.refuse(["to"], f"{self.name}, which is not a style run")
         seeds = options.for_each("seed", len(prompts))
         if outside := [token for token in options.end_tokens or () if token >= self.traits.vocabulary]:
             raise OptionError(f"end_tokens has {outside[0]}, outside the vocabulary of {self.traits.vocabulary}.")

@@ -12,7 +12,7 @@ from penwright.specs import Options
 DEFAULT_NEW_TOKENS = 128
 DEFAULT_REPLY_TOKENS = 512
 MAX_SAMPLES = 100_000
-FOR_EACH_PROMPT = ("seed", "length", "image", "control")
+FOR_EACH_PROMPT = ("seed", "length", "image", "control", "to")
 GAP = re.compile(r"[_＿]{3,}")
 
 
@@ -34,6 +34,7 @@ class GenerateKeywords(TypedDict, total=False):
     control: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
     fluency: float | None
     trace: bool
+    to: str | Sequence[str] | None
 
 
 def require_gaps(texts: Sequence[str]) -> Sequence[str]:
@@ -88,6 +89,9 @@ class GenerateOptions(Options):
     trace: bool = False
     """Keep up to 32 drafts of each text."""
 
+    to: str | tuple[str, ...] | None = None
+    """For a style run: the style to write in. One, or one for each text."""
+
     def __post_init__(self) -> None:
         if self.max_new_tokens is not None and self.min_new_tokens > self.max_new_tokens:
             raise OptionError(f"min_new_tokens={self.min_new_tokens} is more than max_new_tokens={self.max_new_tokens}")
@@ -101,5 +105,6 @@ class GenerateOptions(Options):
 
     def refuse(self, names: Iterable[str], model: str) -> None:
         for name in names:
-            if (value := getattr(self, name)) is not None and value is not False and value != ():
+            value, usual = getattr(self, name), self.__dataclass_fields__[name].default
+            if value is not None and value not in (usual, ()):
                 raise OptionError(f"{name} does not apply to {model}.")

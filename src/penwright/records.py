@@ -13,16 +13,23 @@ StopReason: TypeAlias = Literal["end", "length", "stop"]
 
 
 class Asked(NamedTuple):
-    """The controls that a text was written under."""
+    """The controls that a text was written under, or the style that it was written in."""
 
     control: Mapping[str, Any] | None = None
     length: int | None = None
+    to: str | None = None
+    model: str | None = None
+    """The style run."""
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> Self:
         """From a result's settings, or from a row."""
-        control, length = fields.get("control"), fields.get("length")
-        return cls(control or None if isinstance(control, Mapping) else None, length if type(length) is int else None)
+        kinds = (Mapping, int, str, str)
+        control, length, to, model = (
+            value or None if isinstance(value := fields.get(name), kind) else None
+            for name, kind in zip(cls._fields, kinds, strict=True)
+        )
+        return cls(control, length, to, model if to and "from" in fields else None)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,8 +14,7 @@ from penwright.errors import InputError, OptionError, PromptError
 
 if TYPE_CHECKING:
     from penwright.data import Row
-    from penwright.diffusion_model import DiffusionModel
-    from penwright.model import Model
+    from penwright.loading import AnyModel
     from penwright.options import GenerateKeywords
 
 NO_PROMPT = "Give a prompt, or a file of prompts with --input."
@@ -175,7 +174,7 @@ class LoadingArguments:
     allow_pickle: bool = False
     """Open pickled weights, which can run code."""
 
-    def load(self, name: str) -> "Model | DiffusionModel":
+    def load(self, name: str) -> "AnyModel":
         # Importing torch and transformers makes a million objects that never die, and collecting among them is wasted.
         gc.disable()
         try:

@@ -20,6 +20,7 @@ def compare(
     strategy: list[str] | None = None,
     metric: list[str] | None = None,
     task: Annotated[bool | None, Parameter(negative="--no-task")] = None,
+    to: str | None = None,
     source: InputArguments = InputArguments(),
     decoding: DecodingArguments = DecodingArguments(),
     diffusion: DiffusionArguments = DiffusionArguments(),
@@ -41,6 +42,7 @@ def compare(
             bleu, rouge-l and length.
         task: The references are answers to match, not continuations. By default, yes for encoder-decoder models and
             in chat.
+        to: For style runs: the style to write in. By default alpha and beta are then swept, beside the input copied.
         json: Print one JSON object.
         report: Write an HTML report to this file.
         sheet: Write a blinded CSV for people to rate. `penwright ratings` scores it.
@@ -74,7 +76,7 @@ def compare(
             task=task,
             load=loading.load,
             progress=with_progress,
-            **options | own | {"infill": infill},
+            **options | own | {"infill": infill, "to": to},
         )
     if report:
         write_report(report, comparison_page(found))

@@ -1,7 +1,7 @@
 """`penwright evaluate`."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -42,6 +42,7 @@ def evaluate(
         json: Print one JSON object.
     """
     from penwright.metrics import measure
+    from penwright.metrics.evaluation import copied
 
     systems = [
         read_parallel(path, references=references or (), sources=sources, field=field, encoding=encoding)
@@ -51,29 +52,34 @@ def evaluate(
         None not in (a.source, b.source) and a.source != b.source for a, b in zip(*systems, strict=False)
     ):
         warnings.warn(f"{file} and {baseline} differ in their prompts, yet are paired row by row.", stacklevel=1)
-    ours, *theirs = measure(systems, metric, splitter=splitter)
+    copies = copied(systems[0], metric)
+    ours, *others = measure([*systems, copies] if copies else systems, metric, splitter=splitter)
+    theirs, copy = others[0] if baseline is not None else {}, others[-1] if copies else {}
     if json:
-        show_json({name: _to_json(name, estimate, theirs) for name, estimate in ours.items()})
+        show_json({name: _to_json(estimate, theirs.get(name), copy.get(name)) for name, estimate in ours.items()})
     else:
-        _show(ours, theirs[0] if theirs else {})
+        _show(ours, theirs, copy)
 
 
-def _to_json(name: str, estimate: "Estimate", baselines: Sequence[Mapping[str, "Estimate"]]) -> dict[str, Any]:
-    row = asdict(estimate.score)
-    if baselines and (other := baselines[0].get(name)):
-        row |= {"baseline": asdict(other.score), "difference": asdict(estimate.versus(other))}
+def _to_json(estimate: "Estimate", baseline: "Estimate | None", copy: "Estimate | None") -> dict[str, Any]:
+    row = asdict(estimate.score) | ({"copy": asdict(copy.score)} if copy else {})
+    if baseline:
+        row |= {"baseline": asdict(baseline.score), "difference": asdict(estimate.versus(baseline))}
     return row
 
 
-def _show(ours: Mapping[str, "Estimate"], theirs: Mapping[str, "Estimate"]) -> None:
+def _show(ours: Mapping[str, "Estimate"], theirs: Mapping[str, "Estimate"], copy: Mapping[str, "Estimate"]) -> None:
     from penwright.cli.tables import Cells, score_cells, show_signatures, show_table
+    from penwright.metrics.evaluation import COPY
 
     rows: list[Cells] = []
     for name, estimate in ours.items():
+        scores = [estimate.score, *([copy[name].score if name in copy else None] if copy else [])]
         if other := theirs.get(name):
             difference = estimate.versus(other)
-            rows.append([name, *score_cells([estimate.score, other.score, difference]), f"{difference.p_value:.3f}"])
+            rows.append([name, *score_cells([*scores, other.score, difference]), f"{difference.p_value:.3f}"])
         else:
-            rows.append([name, *score_cells([estimate.score])])
-    show_table(["metric", "value (95% interval)", *(["baseline", "difference", "p"] if theirs else [])], rows)
+            rows.append([name, *score_cells(scores)])
+    compared = ["baseline", "difference", "p"] if theirs else []
+    show_table(["metric", "value (95% interval)", *([COPY] if copy else []), *compared], rows)
     show_signatures([system[name].score for system in (ours, theirs) if name in system] for name in ours)

@@ -1,14 +1,14 @@
 """`penwright generate`."""
 
-import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from penwright.cli.arguments import NO_PROMPT, DecodingArguments, DiffusionArguments, InputArguments, LoadingArguments
-from penwright.cli.terminal import show, show_drafts, show_json, with_progress
+from penwright.cli.results import deliver, of_rows
+from penwright.cli.terminal import show, show_drafts
 from penwright.defaults import DEFAULT_MODEL
 from penwright.errors import InputError, OptionError
 from penwright.records import Generation
@@ -40,7 +40,7 @@ def generate(
         logprobs: Add each token's log-probability to the JSON.
         watch: Show one text as it is denoised.
     """
-    from penwright.data import Row, write_jsonl
+    from penwright.data import Row
     from penwright.decoding.strategy import parse_any_strategy
 
     chosen, options = parse_any_strategy(strategy), decoding.keywords()
@@ -48,8 +48,6 @@ def generate(
     if given is None and model == DEFAULT_MODEL:
         raise InputError(NO_PROMPT)
     rows, options = given or [Row(0, "", (), 0, {})], options | own
-    if str(output) == "-":
-        json, output = True, None
     as_text = not json and output is None
     if logprobs and as_text:
         raise OptionError("--logprobs applies only together with --json or --output.")
@@ -61,7 +59,9 @@ def generate(
 
     def load() -> Any:
         loaded = loading.load(model)
-        if not hasattr(loaded, "diffusion"):
+        if loaded.kind == "style":
+            raise OptionError(f"{model} is a style run. Use `penwright restyle`.")
+        if loaded.kind != "diffusion":
             if diffusion.infill or diffusion.image or watch:
                 raise OptionError(
                     f"--infill, --image and --watch do not apply to {model}, which is not a diffusion run."
@@ -72,9 +72,7 @@ def generate(
 
     def results() -> Iterator[Generation]:
         found = load().generate_lazily([row.value for row in rows], chosen, **options)
-        for index, result in enumerate(with_progress(found, total, "Generating") if total > 1 else found):
-            row = rows[index // decoding.samples]
-            yield dataclasses.replace(result, id=row.id, references=row.references)
+        yield from of_rows(found, rows, decoding.samples, "Generating")
 
     with source.naming_lines(rows):
         if watch:
@@ -84,18 +82,8 @@ def generate(
             for piece in load().stream(rows[0].value, chosen, **options):
                 show(piece, end="")
             show("")
-        elif output is not None:
-            write_jsonl(output, _rows(results(), echo=json), overwrite=overwrite)
-        elif json:
-            for result in results():
-                show_json(result.to_json())
+        elif not as_text:
+            deliver(results(), output, echo=json, overwrite=overwrite)
         else:
             for index, result in enumerate(results()):
                 show(f"\n{result.text}" if index else result.text)
-
-
-def _rows(results: Iterable[Generation], *, echo: bool) -> Iterator[dict[str, object]]:
-    for result in results:
-        if echo:
-            show_json(result.to_json())
-        yield result.to_json()

@@ -62,6 +62,24 @@ def show_drafts(drafts: Iterable[Sequence[str]]) -> None:
             before = draft
 
 
+def show_changes(before: Sequence[str], after: Sequence[str]) -> None:
+    """The marks are those of `git diff --word-diff`, so that the changes show without colour too."""
+    from rich.console import Console
+    from rich.text import Text
+
+    line = Text("  ")
+    for old, new in zip(map(printable, before), map(printable, after), strict=True):
+        if old == new:
+            line.append(old, "dim")
+        else:
+            start, end = " " * old[:1].isspace(), " " * (old[-1:].isspace() and bool(old.strip()))
+            marked = [(f"[-{old.strip()}-]", "red")] * bool(old.strip()) + [(f"{{+{new.strip()}+}}", "green")] * bool(
+                new.strip()
+            )
+            line.append_text(Text.assemble(start, *marked, end or " " * new[-1:].isspace()))
+    Console(stderr=True).print(line)
+
+
 def with_progress(items: Iterable[_Item], total: int, description: str) -> Iterator[_Item]:
     """Show a progress bar while `items` are consumed, if standard error is a terminal."""
     from rich import progress

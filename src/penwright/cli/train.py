@@ -46,6 +46,7 @@ def train(
     *,
     out: str | None = None,
     config: str | None = None,
+    style: list[str] | None = None,
     json: bool = False,
     flags: _Flags = _NO_FLAGS,
     **options: str,
@@ -54,15 +55,16 @@ def train(
 
     Args:
         objective: mle, simctg, unlikelihood, cont, naive-cl, dropout-cl, ssmba, claps, d3pm, analog-bits,
-            diffusion-lm, control or parser, with any options: simctg:margin=0.3.
+            diffusion-lm, control, parser or style, with any options: simctg:margin=0.3.
         out: The folder for the run, which ends up as a model that --model opens.
         config: A TOML file of options, which those given here override.
+        style: For style transfer: NAME=FILE, once for each style.
         json: Print the result as one JSON object.
         options: An option of the objective, such as --margin 0.3 or --kernel uniform.
     """
     started = time.monotonic()
     given = {name: value for name, value in dataclasses.asdict(flags).items() if value is not None}
-    given |= {name.replace("-", "_"): value for name, value in options.items()}
+    given |= {name.replace("-", "_"): value for name, value in options.items()} | ({"style": style} if style else {})
 
     from penwright.recipe import train
 

@@ -17,20 +17,20 @@ from penwright.decoding.strategy import AnyStrategy
 from penwright.defaults import DEFAULT_MODEL
 from penwright.errors import InputError, OptionError
 from penwright.metrics.alignment import References, listed
-from penwright.metrics.evaluation import Metrics, named_metrics
+from penwright.metrics.evaluation import COPY, Metrics, named_metrics
 from penwright.options import FOR_EACH_PROMPT, GAP, GenerateKeywords, GenerateOptions
 from penwright.prompts import prompts_of
 from penwright.records import Generation, Prompt
 
 if TYPE_CHECKING:
-    from penwright.diffusion_model import DiffusionModel
+    from penwright.loading import AnyModel
     from penwright.model import Model
 
-AnyModel: TypeAlias = "Model | DiffusionModel"
 ModelOrName: TypeAlias = "AnyModel | str | os.PathLike[str]"
 Progress: TypeAlias = Callable[[Iterable[Generation], int, str], Iterable[Generation]]
 
 DEFAULT_STRATEGIES = ("greedy", "beam:width=4", "sample:top_p=0.95", "contrastive", "auto")
+STYLE_STRATEGIES = ("auto", "restyle:alpha=0.9|0.5|0.2|0.02", "restyle:beta=0.9|0.75|0.25")
 TRACED = 3
 """A diffusion run keeps the drafts of this many texts, for the report."""
 
@@ -55,7 +55,9 @@ def compare(
     they are answers for encoder-decoder models and in chat. `options` are those of `generate`, with a seed of 0.
     Without prompts, each setting writes `samples` texts from nothing. Each model runs the strategies of its kind.
     """
-    settings = expand_settings(listed(DEFAULT_STRATEGIES if strategies is None else strategies))
+    restyles = options.get("to") is not None
+    usual = STYLE_STRATEGIES if restyles else DEFAULT_STRATEGIES
+    settings = expand_settings(listed(usual if strategies is None else strategies))
     infills = bool(options.get("infill"))
     prompts = _settle_prompts(prompts, options)
     if not prompts or not (sources := listed(models)):
@@ -72,7 +74,9 @@ def compare(
     model = run.open(sources[0])
     trial = run.rehearse(model)
     if strategies is not None and (unused := [one.name for one in settings if one.name not in run.taken]):
-        raise OptionError(f"{unused[0]} applies to none of the models. A diffusion run has strategies of its own.")
+        raise OptionError(
+            f"{unused[0]} applies to none of the models. Diffusion and style runs have strategies of their own."
+        )
     if task is None:
         task = trial.settings["answers"]
         if trial.settings["chat"] and answers and all(given[0].startswith(" ") for given in answers):
@@ -83,18 +87,23 @@ def compare(
             )
     readable = [_readable(prompt, model) for prompt in prompts]
     has_topics = all(readable) and not run.has_infilled
+    is_matched = task and answers is not None
     chosen = (
-        scoring.default_metrics(task=task and answers is not None, has_topics=has_topics) if asked is None else asked
+        scoring.default_metrics(task=is_matched, has_topics=has_topics, restyles=restyles) if asked is None else asked
     )
     scoring.open_judges(chosen, readable, answers)
 
     systems = run.decode(model, first_label)
+    if restyles:
+        systems.insert(0, _copy_of(systems[0]))
     if answers:
         texts = [given[0] for given in answers]
         texts = (
             texts
             if task
-            else scoring.continuations(texts, readable, systems[0], None if _diffuses(model) else cast("Model", model))
+            else scoring.continuations(
+                texts, readable, systems[0], cast("Model", model) if model.kind == "generator" else None
+            )
         )
         systems.insert(0, System(name=HUMAN, texts=texts, answers=systems[0].answers, sweep=HUMAN))
     for source, label in zip(sources[1:], labels, strict=True):
@@ -109,7 +118,7 @@ def compare(
         dataclasses.replace(system, scores={name: estimate.score for name, estimate in measured[system.name].items()})
         for system in systems
     ]
-    human = measured.pop(HUMAN, None)
+    human, _ = measured.pop(HUMAN, None), measured.pop(COPY, None)
     return Comparison(
         prompts=readable, ids=list(ids), systems=scored, verdict=decide(measured, human, chosen, task=task)
     )
@@ -139,15 +148,15 @@ class _Run:
     """The settings that some model has rehearsed."""
     has_infilled: bool = False
 
-    def open(self, source: ModelOrName) -> AnyModel:
+    def open(self, source: ModelOrName) -> "AnyModel":
         from penwright.loading import load
 
         gc.collect()  # A model's weights hang on reference cycles, so dropping it does not free them.
         return (self.load or load)(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
 
-    def rehearse(self, model: AnyModel) -> Generation:
+    def rehearse(self, model: "AnyModel") -> Generation:
         """Meet every mistake and every one-time cost, such as calibration, before the clock starts."""
-        if self.must_infill and not _diffuses(model):
+        if self.must_infill and model.kind != "diffusion":
             raise OptionError(f"infill does not apply to {model.name}, which is not a diffusion run.")
         # A model that takes none of the strategies is left to say why.
         for setting in (settings := self._settings_of(model) or self.settings):
@@ -157,19 +166,19 @@ class _Run:
         brief = GenerateKeywords(max_new_tokens=1, chat=self.options.get("chat", False))
         for setting in settings:
             [trial] = model.generate(
-                self.prompts[:1], setting.strategy, **self._first(1) if _diffuses(model) else brief
+                self.prompts[:1], setting.strategy, **brief if model.kind == "generator" else self._first(1)
             )
-        self.has_infilled |= _diffuses(model) and any(GAP.search(str(prompt)) for prompt in self.prompts)
+        self.has_infilled |= model.kind == "diffusion" and any(GAP.search(str(prompt)) for prompt in self.prompts)
         return trial
 
-    def decode(self, model: AnyModel, label: str) -> list[System]:
+    def decode(self, model: "AnyModel", label: str) -> list[System]:
         systems = []
         for name, strategy, sweep, varied in self._settings_of(model):
             results = model.generate_lazily(self.prompts, strategy, **self.options)
             start = time.perf_counter()
             generations = list(self.progress(results, len(self.prompts), label + name))
             seconds = time.perf_counter() - start
-            if _diffuses(model):
+            if model.kind == "diffusion":
                 traced = model.generate(self.prompts[:TRACED], strategy, **self._first(TRACED) | {"trace": True})
                 generations[:TRACED] = traced
             systems.append(
@@ -185,7 +194,7 @@ class _Run:
             )
         return systems
 
-    def _settings_of(self, model: AnyModel) -> list[Setting]:
+    def _settings_of(self, model: "AnyModel") -> list[Setting]:
         return [setting for setting in self.settings if model.takes(setting.strategy)]
 
     def _first(self, count: int) -> GenerateKeywords:
@@ -195,8 +204,12 @@ class _Run:
         return self.options | cast(GenerateKeywords, own)
 
 
-def _diffuses(model: AnyModel) -> bool:
-    return hasattr(model, "diffusion")
+def _copy_of(system: System) -> System:
+    generations = [
+        dataclasses.replace(one, text=str(one.prompt), trace=None, settings=one.settings | {"strategy": COPY})
+        for one in system.generations
+    ]
+    return System(name=COPY, texts=[one.text for one in generations], generations=generations, answers=True, sweep=COPY)
 
 
 def _readable(prompt: Prompt, model: Any) -> Prompt:

@@ -10,7 +10,7 @@ from penwright.comparison.results import System, prompt_text
 from penwright.data import Example
 from penwright.metrics import Estimate, Metric, UndefinedScoreError, measure
 from penwright.metrics.alignment import References, align, as_turn
-from penwright.metrics.evaluation import named_metrics
+from penwright.metrics.evaluation import STYLE_METRICS, STYLE_REFERENCE_METRICS, named_metrics
 from penwright.metrics.joins import with_spaces_restored
 from penwright.metrics.mauve import MIN_TEXTS
 from penwright.records import Generation, Prompt
@@ -24,8 +24,10 @@ OPEN_ENDED_METRICS = ("diversity", "gen-ppl", "coherence", "length")
 TASK_METRICS = ("chrf", "bleu", "rouge-l", "length")
 
 
-def default_metrics(*, task: bool, has_topics: bool) -> Named:
+def default_metrics(*, task: bool, has_topics: bool, restyles: bool) -> Named:
     """Coherence is with a prompt, which a text from nothing lacks and a filled one holds."""
+    if restyles:
+        return named_metrics([*STYLE_METRICS, *STYLE_REFERENCE_METRICS * task])
     names = TASK_METRICS if task else OPEN_ENDED_METRICS
     return named_metrics(name for name in names if has_topics or name != "coherence")
 

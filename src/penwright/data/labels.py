@@ -9,7 +9,6 @@ from pathlib import Path
 
 from penwright.data.corpora import Rows, records_of
 from penwright.data.lines import line_place, read_lines
-from penwright.data.places import spaced_places
 from penwright.data.record import Record, quoted
 from penwright.data.trees import parse_tree, split_trees
 from penwright.errors import InputError
@@ -37,7 +36,7 @@ def read_texts(rows: Rows, text_field: str | None, encoding: str) -> Iterator[La
     names = [text_field] if text_field else _TEXT_FIELDS
     for record in records_of(rows, names, encoding):
         if not record.blank and (text := _text(record, names)):
-            yield Labelled(record.place, spaced_places(f" {text}"))
+            yield Labelled(record.place, [f" {text}"])
 
 
 def read_attributes(rows: Rows, text_field: str | None, labels: Sequence[str], encoding: str) -> Iterator[Labelled]:

@@ -77,7 +77,7 @@ def _lightened(record: Record) -> Record:
     if not _is_result(record):
         return record
     kept = {name: value for name, value in record.fields.items() if name not in ("tokens", "logprobs", "trace")}
-    settings = {name: record.fields["settings"].get(name) for name in ("answers", "infill", *Asked._fields)}
+    settings = {name: record.fields["settings"].get(name) for name in ("answers", "infill", "from", *Asked._fields)}
     return replace(record, content=kept | {"settings": settings})
 
 

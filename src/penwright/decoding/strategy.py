@@ -16,6 +16,7 @@ from penwright.decoding.tree import Hypothesis, Tree
 from penwright.diffusion.samplers import Sampler
 from penwright.errors import OptionError
 from penwright.specs import Options, modifier, parse_spec, unknown
+from penwright.style.options import Restyle
 
 PLUGIN_GROUP = "penwright.plugins"
 MAX_WIDTH = 1024
@@ -124,7 +125,7 @@ class Strategy(Options):
         return (*chosen, *self.filters)
 
 
-AnyStrategy: TypeAlias = Strategy | Sampler
+AnyStrategy: TypeAlias = Strategy | Sampler | Restyle
 
 
 def register(plugin: _Plugin) -> _Plugin:
@@ -141,19 +142,20 @@ def register(plugin: _Plugin) -> _Plugin:
 
 def parse_strategy(spec: str | AnyStrategy) -> Strategy:
     """The strategy that a spec such as `contrastive:k=8,alpha=0.6` names."""
-    if isinstance(strategy := parse_any_strategy(spec), Sampler):
-        raise OptionError(f"{strategy.name} applies only to diffusion runs. Use a strategy such as auto or greedy.")
+    if not isinstance(strategy := parse_any_strategy(spec), Strategy):
+        runs = "diffusion" if isinstance(strategy, Sampler) else "style"
+        raise OptionError(f"{strategy.name} applies only to {runs} runs. Use a strategy such as auto or greedy.")
     return strategy
 
 
 def parse_any_strategy(spec: str | AnyStrategy) -> AnyStrategy:
-    """The same, or the sampler of a diffusion run."""
-    if isinstance(spec, Strategy | Sampler):
+    """The same, or that of a diffusion or style run."""
+    if isinstance(spec, Strategy | Sampler | Restyle):
         return spec
     if not isinstance(spec, str):
         raise OptionError(f"A strategy is a spec such as 'greedy', or an object such as Greedy(), not {spec!r}.")
     name, options = parse_spec(spec)
-    kind: Any = _find("strategy", ChainMap[str, Any](_STRATEGIES, Sampler.known), name)
+    kind: Any = _find("strategy", ChainMap[str, Any](_STRATEGIES, Sampler.known, {Restyle.name: Restyle}), name)
     strategy: AnyStrategy = kind(**options)
     return strategy
 

@@ -241,6 +241,8 @@ class Habits:
     """Whether a head beside the weights tells how well a text fits its source."""
     alpha: float | None = None
     """How much that should count in a search, if CoNT trained the head."""
+    styles: bool = False
+    """Whether it is the generator of a style run."""
 
     @classmethod
     def of(cls, config: Any) -> "Habits":

@@ -36,7 +36,7 @@ class Annotator:
         raise NotImplementedError
 
     def labelled(self, items: Iterable[Labelled], *, parses: bool) -> Iterator[Labelled]:
-        ours, theirs = itertools.tee(items)
+        ours, theirs = itertools.tee(replace(item, words=spaced_places("".join(item.words))) for item in items)
         texts = ("".join(item.words) for item in theirs)
         if parses:
             return (replace(item, spans=tree.spans) for item, tree in zip(ours, self.trees(texts), strict=True))

@@ -15,8 +15,7 @@ from penwright.engine.checkpoint import Checkpoint, resolve_device
 from penwright.errors import OptionError
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.estimates import Estimate, SummedEstimate, ratio
-from penwright.metrics.judged import expanded
-from penwright.metrics.metric import Metric, UndefinedScoreError
+from penwright.metrics.metric import Metric, UndefinedScoreError, expanded
 from penwright.records import Score
 
 _ENOUGH_TEXTS = 30

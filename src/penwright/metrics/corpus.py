@@ -2,12 +2,13 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
 from typing import Any, TypeAlias, TypeVar, TypeVarTuple, cast
 
+from penwright.errors import InputError
 from penwright.metrics.splitters import Splitter
 from penwright.records import Asked, Prompt
 
@@ -53,6 +54,14 @@ class Corpus:
             for corpus, result in zip(corpora, work(corpora, *arguments), strict=True):
                 corpus._results[work, arguments] = result
         return cast(Result, self._results[work, arguments])
+
+    def source_texts(self) -> list[str]:
+        """Of a chat, the last turn."""
+        turns: list[Any] = [source if isinstance(source, str) or not source else source[-1] for source in self.sources]
+        texts: list[Any] = [turn.get("content") if isinstance(turn, Mapping) else turn for turn in turns]
+        if not all(isinstance(text, str) for text in texts):
+            raise InputError("Each output needs the text that it was made from. Give those as sources.")
+        return texts
 
     def output_tokens(self, split: Split) -> list[Tokens]:
         return list(map(self.shared(_encoder, split), self.outputs))

@@ -1,15 +1,17 @@
 """Scoring one system, comparing several, and scoring hypotheses against one another."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
+from penwright.data import Example
 from penwright.errors import OptionError
 from penwright.metrics.alignment import Outputs, References, Sources, Wanted, align, listed
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.estimates import Difference, Estimate, Floats
 from penwright.metrics.metric import Metric, SummedMetric, UndefinedScoreError
-from penwright.metrics.registry import parse_metric
+from penwright.metrics.registry import is_of_transfer, parse_metric
 from penwright.metrics.splitters import choose_splitter
 from penwright.records import Score
 
@@ -17,6 +19,9 @@ Metrics: TypeAlias = str | Metric | Iterable[str | Metric] | None
 
 DEFAULT_METRICS = ("rep-2", "rep-3", "rep-4", "diversity", "length")
 DEFAULT_REFERENCE_METRICS = ("bleu", "chrf", "rouge-l")
+STYLE_METRICS = ("style-accuracy", "self-bleu")
+STYLE_REFERENCE_METRICS = ("g-score", "bleu")
+COPY = "input copied"
 
 
 def evaluate(
@@ -71,7 +76,12 @@ def measure(
     corpora = align(systems, references, sources, splitter, controls)
     if metrics is None:
         have_references = all(all(corpus.references) for corpus in corpora)
-        metrics, skip_undefined = DEFAULT_METRICS + (DEFAULT_REFERENCE_METRICS if have_references else ()), True
+        usual, matching = (
+            (STYLE_METRICS, STYLE_REFERENCE_METRICS)
+            if corpora[0].asked[0].model
+            else (DEFAULT_METRICS, DEFAULT_REFERENCE_METRICS)
+        )
+        metrics, skip_undefined = (*usual, *matching * have_references), True
     chosen = named_metrics(metrics)
     for metric in chosen.values():
         for corpus in corpora:
@@ -89,6 +99,16 @@ def measure(
                 warnings.warn(str(error), stacklevel=2)
         results.append(estimates)
     return results
+
+
+def copied(outputs: Sequence[Example], metrics: Metrics) -> list[Example] | None:
+    """For style transfer, the inputs as outputs. Copying beats most systems on BLEU, so it must be seen beside them."""
+    is_transfer = any(map(is_of_transfer, named_metrics(metrics or ()).values())) or any(
+        one.asked and one.asked.model for one in outputs
+    )
+    if not is_transfer or not all(isinstance(one.source, str) for one in outputs):
+        return None
+    return [dataclasses.replace(one, text=str(one.source)) for one in outputs]
 
 
 def named_metrics(metrics: str | Metric | Iterable[str | Metric]) -> dict[str, Metric]:

@@ -1,9 +1,8 @@
 """What metrics with a judge model share: choosing the judge, loading it once, and showing it a prompt."""
 
 import functools
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, cast
+from typing import Annotated, ClassVar, cast
 
 from pydantic import BeforeValidator
 
@@ -13,7 +12,7 @@ from penwright.engine.judge import Ids, Judge
 from penwright.engine.language_judge import LanguageJudge, Loaded
 from penwright.errors import InputError, OptionError
 from penwright.metrics.corpus import Corpus
-from penwright.metrics.metric import Metric, UndefinedScoreError
+from penwright.metrics.metric import Metric, UndefinedScoreError, expanded
 from penwright.metrics.splitters import in_latin_script
 from penwright.records import Message, Prompt
 
@@ -21,10 +20,6 @@ GPT2 = "openai-community/gpt2"
 MULTILINGUAL_BERT = "google-bert/bert-base-multilingual-cased"
 
 _MAX_UNKNOWN_SHARE = 0.2
-
-
-def expanded(value: Any) -> Any:
-    return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value  # noqa: PTH111 - or a Hub name
 
 
 class JudgedMetric(Metric):

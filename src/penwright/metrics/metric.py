@@ -1,8 +1,9 @@
 """What a metric is."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -108,3 +109,8 @@ def averaged(values: ArrayLike) -> Floats:
     """The statistics whose default reduction is the mean of one value per example."""
     column = np.asarray(values, dtype=np.float64)
     return np.column_stack([column, np.ones_like(column)])
+
+
+def expanded(value: Any) -> Any:
+    """For an option that names a model."""
+    return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value  # noqa: PTH111 - or a Hub name

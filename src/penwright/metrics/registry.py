@@ -34,9 +34,21 @@ _CLASSES = {
     "pos-match": "success.TagMatch",
     "tree-f1": "success.TreeF1",
     "span-match": "success.SpanMatch",
+    "style-accuracy": "transfer.StyleAccuracy",
+    "self-bleu": "transfer.SelfBleu",
+    "sst-bleu": "transfer.SstBleu",
+    "sst-self-bleu": "transfer.SstSelfBleu",
+    "sst-g-bleu": "transfer.SstGBleu",
+    "g-bleu": "transfer.GBleu",
+    "g-score": "transfer.GScore",
+    "t-ppl": "transfer.TPpl",
 }
 _ORDERS = {"rep": (2, 3, 4), "distinct": (1, 2, 3), "rouge": (1, 2)}
 _SHORTHANDS = {f"{family}-{n}": (f"{family}-n", {"n": str(n)}) for family, orders in _ORDERS.items() for n in orders}
+
+
+def is_of_transfer(metric: Metric) -> bool:
+    return _CLASSES.get(metric.name, "").startswith("transfer.")
 
 
 def metric_names() -> list[str]:

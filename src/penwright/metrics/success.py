@@ -1,7 +1,6 @@
 """Whether texts meet the controls that they were written under, judged from outside (Li et al. 2022)."""
 
 import collections
-import os
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
@@ -15,9 +14,7 @@ from penwright.errors import InputError, OptionError
 from penwright.metrics.annotators import annotator
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.estimates import Floats
-from penwright.metrics.metric import SummedMetric
-
-_Name = BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)
+from penwright.metrics.metric import SummedMetric, expanded
 
 
 class _Success(SummedMetric):
@@ -99,7 +96,7 @@ class TagMatch(_Success):
 
     name = "pos-match"
 
-    tagger: Annotated[str, _Name] = "en_core_web_sm"
+    tagger: Annotated[str, BeforeValidator(expanded)] = "en_core_web_sm"
     """A spaCy pipeline."""
 
     def wanted(self, controls: Controls) -> Sequence[tuple[int, str]]:
@@ -111,7 +108,7 @@ class TagMatch(_Success):
 
 
 class _Parsed(_Success):
-    parser: Annotated[str | None, _Name] = None
+    parser: Annotated[str | None, BeforeValidator(expanded)] = None
     """A run of `train parser`, or a spaCy pipeline, whose phrases are much rougher."""
 
     def __post_init__(self) -> None:

@@ -9,6 +9,7 @@ from penwright.objectives.method import Method, parse_method
 from penwright.objectives.mle import MLE
 from penwright.objectives.parser import Parser
 from penwright.objectives.simctg import SimCTG
+from penwright.objectives.styling import Style
 from penwright.objectives.unlikelihood import Unlikelihood
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "NaiveCL",
     "Parser",
     "SimCTG",
+    "Style",
     "Unlikelihood",
     "parse_method",
 ]

@@ -24,6 +24,10 @@ class Method(Options):
         if "name" in vars(cls):
             cls.known[cls.name] = cls
 
+    @classmethod
+    def gather_data(cls, options: dict[str, Any]) -> None:
+        """Turn any options of its own that name training data into `data`."""
+
     def folder(self, out: Any, settings: Settings) -> Path:
         """Where the run goes."""
         if not isinstance(out, str | os.PathLike) or not out:
@@ -52,6 +56,7 @@ def parse_method(
         kind = Method.known[name]
     ours, general = ([field.name for field in dataclasses.fields(owner)] for owner in (kind, Settings))
     merged = {**defaults, **own, **options}
+    kind.gather_data(merged)
     if strange := [name for name in merged if name not in ours + general]:
         raise OptionError(unknown(f"{kind.name} option", strange[0], ours + general))
     method = kind(**{name: value for name, value in merged.items() if name in ours})

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from markupsafe import Markup
 
@@ -21,6 +21,28 @@ if TYPE_CHECKING:
 
 MAX_PROMPTS_SHOWN = 100
 _OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="generator" content="penwright'
+
+
+class _Axes(NamedTuple):
+    x: str
+    y: str
+    title: str
+    note: str
+    is_log: bool = False
+
+
+_TRADE_OFF = ("Style against content", "The best rewriting lies to the upper right.")
+_AXES = (
+    _Axes("bleu", "style-accuracy", *_TRADE_OFF),
+    _Axes("self-bleu", "style-accuracy", *_TRADE_OFF),
+    _Axes(
+        "gen-ppl",
+        "diversity",
+        "Diversity against gen-ppl",
+        "Loops lie to the lower left, and noise to the right.",
+        True,
+    ),
+)
 
 
 def check_report(path: str | Path) -> None:
@@ -42,24 +64,30 @@ def comparison_page(comparison: Comparison) -> str:
         columns={name: _Column(comparison.scores(name)) for name in comparison.metrics},
         colours=_colours(systems),
         chart=comparison_chart(comparison),
+        axes=_axes(comparison),
         prompts=[prompt_text(prompt) for prompt in comparison.prompts[:MAX_PROMPTS_SHOWN]],
         split_repeats=split_repeats,
     )
 
 
 def comparison_chart(comparison: Comparison) -> Markup | None:
-    """Diversity against gen-ppl as SVG, with the members of a sweep joined. None unless both were measured."""
-    x, y = (
-        next((spec for spec in comparison.metrics if spec.partition(":")[0] == name), "")
-        for name in ("gen-ppl", "diversity")
-    )
+    """Two metrics against each other as SVG, with the members of a sweep joined. None unless a pair was measured."""
+    if (axes := _axes(comparison)) is None:
+        return None
+    x, y = axes.x, axes.y
     colours, series = _colours(comparison.systems), []
     for sweep, colour in colours.items():
         members = [system for system in comparison.systems if system.sweep == sweep and {x, y} <= system.scores.keys()]
         if members:
             points = [Point(system.scores[x], system.scores[y], system.varied) for system in members]
             series.append(Series(sweep, points, colour, target=members[0].is_human))
-    return chart(series, "gen-ppl (log scale)", "diversity", log_x=True) if series else None
+    across, up = (spec.partition(":")[0] for spec in (x, y))
+    return chart(series, across + " (log scale)" * axes.is_log, up, log_x=axes.is_log) if series else None
+
+
+def _axes(comparison: Comparison) -> _Axes | None:
+    specs = {spec.partition(":")[0]: spec for spec in reversed(comparison.metrics)}
+    return next((one._replace(x=specs[one.x], y=specs[one.y]) for one in _AXES if {one.x, one.y} <= specs.keys()), None)
 
 
 def inspection_page(inspection: "Inspection") -> str:

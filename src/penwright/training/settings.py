@@ -171,7 +171,11 @@ class Settings(Options):
     def stated(self) -> dict[str, Any]:
         """As JSON. Rows that were given in Python have no name."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return values | {name: "(rows)" for name in DATA + VALID if not isinstance(values[name], str | None)}
+        return values | {
+            name: getattr(rows, "stated", "(rows)")
+            for name in DATA + VALID
+            if not isinstance(rows := values[name], str | None)
+        }
 
 
 def read_config(path: str | os.PathLike[str], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -40,6 +40,15 @@ class Pretrained:
     def has_dropout(self) -> bool:
         return any(rate for name, rate in vars(self.model.config).items() if _is_dropout(name, rate))
 
+    def add_tokens(self, names: list[str]) -> None:
+        """As special tokens, unless the tokenizer has them."""
+        known = self.tokenizer.get_vocab()
+        self.tokenizer.add_tokens([name for name in names if name not in known], special_tokens=True)
+        if len(self.tokenizer) > self.traits.vocabulary:
+            with quiet():
+                self.model.resize_token_embeddings(len(self.tokenizer), mean_resizing=False)
+            self.traits = Traits.of(self.model, self.tokenizer)
+
     @torch.no_grad()
     def final_norm(self) -> list[Tensor]:
         """The gain and bias of the last normalisation that runs, which scale each dimension of the final states."""

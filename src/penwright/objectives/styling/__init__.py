@@ -1,0 +1,5 @@
+"""`train style`."""
+
+from penwright.objectives.styling.method import Style
+
+__all__ = ["Style"]

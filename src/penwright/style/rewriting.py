@@ -1,0 +1,153 @@
+"""From sentences to their words in another style, by either method."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from penwright.style import scripts
+from penwright.style.classifier import log_odds
+from penwright.style.deletion import Deletion, budget, delete
+from penwright.style.options import Restyle
+from penwright.style.surface import Edit, edited, edits_between
+from penwright.style.system import Styles
+
+USUAL_ALPHA = {"sst": 0.7, "gaps": 0.1}
+SPARE_TOKENS, _FILLING_TOKENS = 5, 16
+_ROUNDS, _DEPTHS = 2, 3
+WEIGHTS = {"style": 1.5, "fluency": 0.4, "word": 1.5, "generator": 0.5, "change": 2.5}
+
+Write = Callable[[Sequence[Sequence[int]], Sequence[int], int], Sequence[Sequence[tuple[Sequence[int], float]]]]
+"""From sources, the most tokens for each, and a beam's width, to each one's best texts and their log-probabilities."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    words: Sequence[str]
+    kept: Sequence[bool]
+    """Which of them must stay."""
+    source: int
+    """The style that it is to lose."""
+    budget: int = 0
+    """How many more of its words may go."""
+
+
+class _Candidate(NamedTuple):
+    edits: Sequence[Edit]
+    logprob: float
+
+
+def rewrite(
+    styles: Styles, write: Write, drafts: Sequence[Draft], target: int, options: Restyle
+) -> list[Sequence[str]]:
+    drafts = [dataclasses.replace(one, budget=budget(len(one.words), options.beta)) for one in drafts]
+    alpha = USUAL_ALPHA[styles.method] if options.alpha is None else options.alpha
+    rewriter = _Rewriter(styles, write, target, alpha, options.width)
+    return rewriter.whole(drafts) if styles.method == "sst" else rewriter.by_gaps(drafts)
+
+
+@dataclass(frozen=True)
+class _Rewriter:
+    styles: Styles
+    write: Write
+    target: int
+    alpha: float
+    width: int
+
+    def whole(self, drafts: Sequence[Draft]) -> list[Sequence[str]]:
+        """The paper's greedy rewriting, less any change to a word that must stay, or to one that was never seen."""
+        lexicon, deletions = self.styles.lexicon, self._delete(drafts, self.alpha)
+        sources = [
+            scripts.content_source(lexicon, self.target, one.words, deletion.left)
+            for one, deletion in zip(drafts, deletions, strict=True)
+        ]
+        found: list[Sequence[str]] = []
+        limits = [len(lexicon.spell(one.words)) + SPARE_TOKENS for one in drafts]
+        for one, written in zip(drafts, self.write(sources, limits, 1), strict=True):
+            words = [word or "" for tokens, _ in written for word in lexicon.read(tokens, one.words)]
+            edits = [edit for edit in edits_between(one.words, words) if self._is_allowed(one, edit)]
+            found.append(edited(one.words, edits) or one.words)
+        return found
+
+    def by_gaps(self, drafts: list[Draft]) -> list[Sequence[str]]:
+        """Fill several sets of gaps, and keep the best. A sentence that is still doubtful goes round again."""
+        waiting = [index for index, one in enumerate(drafts) if one.budget]
+        for _ in range(_ROUNDS):
+            if not waiting:
+                break
+            some = [drafts[index] for index in waiting]
+            chosen = zip(waiting, self._best(some, self._candidates(some)), strict=True)
+            waiting = []
+            for index, (edits, is_done) in chosen:
+                drafts[index] = _applied(drafts[index], edits)
+                waiting += [index] if edits and drafts[index].budget > 0 and not is_done else []
+        return [one.words for one in drafts]
+
+    def _candidates(self, drafts: Sequence[Draft]) -> list[list[_Candidate]]:
+        lexicon, found = self.styles.lexicon, [[_Candidate((), 0.0)] for _ in drafts]
+        deletions = self._delete(drafts, 0.5)
+        asked = [(index, gaps) for index, one in enumerate(drafts) for gaps in _gap_sets(one, deletions[index])]
+        sources = [scripts.gapped_source(lexicon, self.target, drafts[index].words, gaps) for index, gaps in asked]
+        written = self.write(sources, [_FILLING_TOKENS] * len(sources), self.width)
+        for (index, gaps), own in zip(asked, written, strict=True):
+            readings = ((scripts.read_fillings(lexicon, tokens, gaps), logprob) for tokens, logprob in own)
+            found[index] += [_Candidate(edits, logprob) for edits, logprob in readings if edits]
+        return found
+
+    def _best(
+        self, drafts: Sequence[Draft], candidates: Sequence[Sequence[_Candidate]]
+    ) -> Iterator[tuple[Sequence[Edit], bool]]:
+        flat = [(one, candidate) for one, own in zip(drafts, candidates, strict=True) for candidate in own]
+        texts, classifier = [edited(one.words, candidate.edits) for one, candidate in flat], self.styles.classifier
+        logits = classifier(*self.styles.read(texts))
+        odds = log_odds(logits, classifier.tensor([self.target] * len(texts))).cpu().numpy()
+        enough = -float(torch.tensor(self.alpha).logit(1e-6))
+        scores = (
+            WEIGHTS["style"] * np.minimum(odds, enough)
+            + WEIGHTS["fluency"]
+            * self.styles.trigrams[self.target].log_probabilities([*map(self.styles.numbered, texts)])
+            + WEIGHTS["word"] * np.array([*map(len, texts)])
+            + WEIGHTS["generator"] * np.array([candidate.logprob for _, candidate in flat])
+            - WEIGHTS["change"] * np.array([_size(one.words, candidate.edits) for one, candidate in flat])
+        )
+        scores += 6 * (odds > 0)
+        start = 0
+        for own in candidates:
+            best = int(scores[start : start + len(own)].argmax())
+            yield own[best].edits, bool(odds[start + best] >= enough)
+            start += len(own)
+
+    def _delete(self, drafts: Sequence[Draft], alpha: float) -> list[Deletion]:
+        products, sentences = self.styles.read([one.words for one in drafts])
+        sources, budgets, kept = zip(*((one.source, one.budget, one.kept) for one in drafts), strict=True)
+        return delete(self.styles.classifier, products, sentences, sources, alpha, budgets, kept)
+
+    def _is_allowed(self, draft: Draft, edit: Edit) -> bool:
+        lexicon = self.styles.lexicon
+        return not any(draft.kept[edit.start : edit.end]) and lexicon.read(lexicon.spell(edit.words)) == edit.words
+
+
+def _gap_sets(draft: Draft, deletion: Deletion) -> list[scripts.Gaps]:
+    """Several depths of the deletion, its first word with either neighbour, and the runner-up on its own."""
+    if not (order := deletion.order):
+        return []
+    sets = [order[:depth] for depth in (1, *range(max(2, len(order) - _DEPTHS + 2), len(order) + 1))]
+    sets += [[order[0], order[0] + side] for side in (-1, 1)] + [[*deletion.ranking[1:2]]]
+    allowed = (places for places in sets if 0 < len(places) <= draft.budget and {*places} <= {*deletion.ranking})
+    return [*dict.fromkeys(map(scripts.gaps_of, allowed))]
+
+
+def _size(words: Sequence[str], edits: Sequence[Edit]) -> float:
+    """Words lost and words added each count half. A filling may bring back what was deleted."""
+    return sum(len({*words[start:end]} ^ {*new}) for start, end, new in edits) / 2
+
+
+def _applied(draft: Draft, edits: Sequence[Edit]) -> Draft:
+    kept = [*draft.kept]
+    for start, end, new in reversed(edits):
+        kept[start:end] = [True] * len(new)
+    spent = sum(edit.end - edit.start for edit in edits)
+    return Draft(edited(draft.words, edits), kept, draft.source, draft.budget - spent)
