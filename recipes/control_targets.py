@@ -1,7 +1,9 @@
 """Diffusion-LM's control targets, and E2E's training rows without the sentences that they were taken from."""
 
 import json
+import operator
 import random
+from collections.abc import Iterable
 from pathlib import Path
 
 from penwright.data import read_rows
@@ -44,18 +46,31 @@ def training_rows(data: Path) -> list[dict]:
     return [row for row in rows if "".join(row["ref"].split()) not in targets]
 
 
-def targets(data: Path, parser: Annotator, chosen: slice) -> dict[str, list[dict]]:
-    """The paper's tree targets are not published with the others, so ours are parses of the same sentences."""
+def targets(data: Path, parser: Annotator, chosen: slice) -> dict[str, list[tuple[dict, str]]]:
+    """Each with the sentence that it was taken from, or its value.
+
+    The paper's tree targets are not published with the others, so ours are parses of the same sentences. The values
+    yes and no are left out, since a text that has that word need not mean it.
+    """
 
     def trees(rows: list[dict]) -> list[dict[str, str]]:
         return [{"tree": str(tree)} for tree in parser.trees(map(_sentence, rows))]
 
-    tagged, composed = _lines(data, "pos")[chosen], _lines(data, "compose_pos_attr")[chosen]
+    def with_sentences(controls: Iterable[dict], rows: list[dict]) -> list[tuple[dict, str]]:
+        return [*zip(controls, map(_sentence, rows), strict=True)]
+
+    values = [_attribute(row) for row in _lines(data, "attribute") if row[0] != "family"][chosen]
+    composed = [row for row in _lines(data, "compose_pos_attr") if row["attr"][0] != "family"][chosen]
+    tagged, spanned, meanings = (
+        _lines(data, "pos")[chosen],
+        _lines(data, "spans")[chosen],
+        [_attribute(row["attr"]) for row in composed],
+    )
     return {
-        "semantic": [_attribute(row) for row in _lines(data, "attribute")[chosen]],
-        "pos": [_tags(row) for row in tagged],
-        "tree": trees(tagged),
-        "span": [_span(row) for row in _lines(data, "spans")[chosen]],
-        "semantic+pos": [_attribute(row["attr"]) | _tags(row) for row in composed],
-        "semantic+tree": [_attribute(row["attr"]) | tree for row, tree in zip(composed, trees(composed), strict=True)],
+        "semantic": [(value, *value.values()) for value in values],
+        "pos": with_sentences(map(_tags, tagged), tagged),
+        "tree": with_sentences(trees(tagged), tagged),
+        "span": with_sentences(map(_span, spanned), spanned),
+        "semantic+pos": with_sentences(map(operator.or_, meanings, map(_tags, composed)), composed),
+        "semantic+tree": with_sentences(map(operator.or_, meanings, trees(composed)), composed),
     }

@@ -72,23 +72,25 @@ def success_metrics(kind: str, out: Path) -> list[pw.Metric]:
     ]
 
 
-def all_targets(data: Path, out: Path, *, tuning: bool) -> dict[str, list[dict]]:
-    chosen = (
-        slice(control_targets.TUNING) if tuning else slice(control_targets.TUNING, control_targets.TUNING + TARGETS)
+def all_targets(data: Path, out: Path, *, tuning: bool) -> dict[str, list[tuple[dict, str]]]:
+    first = 0 if tuning else control_targets.TUNING
+    found = control_targets.targets(
+        data, pw.annotator(out / "parser"), slice(first, control_targets.TUNING if tuning else first + TARGETS)
     )
-    return control_targets.targets(data, pw.annotator(out / "parser"), chosen)
+    return found | {"length": [({"length": round(words)}, "") for words in np.linspace(10, 40, TARGETS)]}
 
 
 def systems(kind: str, targets: list[dict]) -> dict[str, tuple[str, dict]]:
     """Each one's run, and its options for `generate`."""
-    if kind == "length":
-        lengths = {"length": [*range(10, 41)]}
-        return {"guided": ("diffusion-lm", lengths), "absorbing": ("d3pm", lengths)}
     found = {
-        "unguided": ("diffusion-lm", {"control": targets, "fluency": UNGUIDED}),
+        "unguided": (
+            "diffusion-lm",
+            {"control": [None] * len(targets) if kind == "length" else targets, "fluency": UNGUIDED},
+        ),
         "guided": ("diffusion-lm", {"control": targets}),
-        "absorbing, best of 32": ("d3pm", {"control": targets}),
     }
+    if "+" not in kind:
+        found["absorbing"] = ("d3pm", {"control": targets})
     if kind == "semantic":
         phrases = {"control": [{"phrase": [*target.values()]} for target in targets]}
         found |= {"as a phrase": ("diffusion-lm", phrases), "absorbing, as a phrase": ("d3pm", phrases)}
@@ -96,27 +98,32 @@ def systems(kind: str, targets: list[dict]) -> dict[str, tuple[str, dict]]:
 
 
 def control_table(data: Path, out: Path, kinds: list[str]) -> None:
-    judge, targets = (
+    def quality(texts: list[str]) -> list[str]:
+        return [judge.known(texts), *(f"{score.value:.3g}" for score in pw.evaluate(texts, fluency).values())]
+
+    def success(texts: list, kind: str, controls: list[dict]) -> str:
+        scores = pw.evaluate(texts, success_metrics(kind, out), controls=controls).values()
+        return " and ".join(tables.interval(score, ".1f") for score in scores)
+
+    judge, chosen = (
         Judge([row["ref"] for row in control_targets.training_rows(data)]),
         all_targets(data, out, tuning=False),
     )
-    quality = [
-        pw.parse_metric("perplexity", model=pw.load(out / "gpt2", precision="bfloat16")),
-        pw.parse_metric("distinct-2"),
-    ]
+    fluency = [pw.parse_metric("perplexity", model=pw.load(out / "gpt2", precision="bfloat16")), "distinct-2"]
     tables.header("Control", "Paper", "Ours", "Success (%)", "Known trigrams (%)", "Perplexity", "Distinct-2")
-    human = [row.value for row in random.Random(0).sample(list(read_rows(data / "e2e/devset.csv", field="ref")), 400)]
-    scores = pw.evaluate(human, quality).values()
-    tables.row(["", "", "held-out human", "", judge.known(human), *(f"{score.value:.3g}" for score in scores)])
+    human = [row.value for row in read_rows(data / "e2e/devset.csv", field="ref")]
+    tables.row(["", "", "held-out human", "", *quality(random.Random(0).sample(human, TARGETS * SAMPLES))])
     for kind in kinds:
-        for name, (run, options) in systems(kind, targets.get(kind, [])).items():
-            path = out / "texts" / f"{kind}.{name}.jsonl"
-            tables.kept(path, lambda r=run, o=options: pw.load(out / r).generate(None, samples=SAMPLES, seed=0, **o))
-            texts = [one.text for one in read_parallel(path)]
-            success = pw.evaluate(read_parallel(path), success_metrics(kind, out)).values()
-            cells = [" and ".join(tables.interval(score, ".1f") for score in success), judge.known(texts)]
-            cells += [f"{score.value:.3g}" for score in pw.evaluate(texts, quality).values()]
-            tables.row([kind, PAPER[kind] if name == "guided" else "", name, *cells])
+        targets, sentences = map(list, zip(*chosen[kind], strict=True))
+        if kind in ("pos", "span"):
+            tables.row([kind, "", "the targets' own sentences", success(sentences, kind, targets), "", "", ""])
+        for name, (run, options) in systems(kind, targets).items():
+            path, asked = out / f"texts/{kind}.{name}.jsonl", options | {"samples": SAMPLES, "seed": range(TARGETS)}
+            rows = tables.kept(path, lambda run=run, asked=asked: pw.load(out / run).generate(None, **asked))
+            found = success(read_parallel(path), kind, [targets[row["id"]] for row in rows])
+            tables.row(
+                [kind, PAPER[kind] if name == "guided" else "", name, found, *quality([row["text"] for row in rows])]
+            )
 
 
 if __name__ == "__main__":

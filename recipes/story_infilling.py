@@ -10,7 +10,7 @@ import tables
 import penwright as pw
 
 RUNS = {
-    "diffusion-lm": {"vocabulary": 2000, "batch_size": 32},
+    "diffusion-lm": {"tokenizer": "subwords", "vocabulary": 2000, "batch_size": 32},
     "d3pm": {"model": "distilbert/distilbert-base-uncased", "batch_size": 16},
 }
 SAMPLERS = {
@@ -18,6 +18,8 @@ SAMPLERS = {
     "d3pm": ("unmask:steps=5,min_p=0.3,widths=1", 1),
 }
 """Each with the number of samples that MBR chooses from."""
+WORDS = 8
+"""In a filling, as in a usual middle sentence of the training stories."""
 METRICS = ("bleu:lowercase=true", "rouge-l", "cider")
 
 
@@ -59,7 +61,12 @@ if __name__ == "__main__":
     gapped = [f"{test['obs1']} ___ {test['obs2']}" for test in tests]
     systems = {"the first sentence again": [test["obs1"] for test in tests]}
     for name, (spec, count) in SAMPLERS.items():
-        asked = {"infill": gapped, "min_new_tokens": 7, "max_new_tokens": 9, "samples": count, "seed": 0}
+        asked = {
+            "infill": gapped,
+            "length": [len(text.split()) - 1 + WORDS for text in gapped],
+            "samples": count,
+            "seed": 0,
+        }
         rows = tables.kept(
             options.out / f"{name}.jsonl", lambda n=name, s=spec, a=asked: models[n].generate(None, s, **a)
         )

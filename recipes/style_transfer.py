@@ -102,6 +102,21 @@ def table(data: Path, corpus: str, out: Path, split: str) -> None:
         tables.row([name, *cells])
 
 
+def paper_formula(data: Path) -> None:
+    """The paper scores against the first two references."""
+    asked, folder = task(data, "yelp", "test"), data.parent / "published/yelp"
+    tables.header("Published outputs", "sst-self-bleu", "sst-bleu")
+    for first in sorted(folder.glob("*.0")):
+        references = [own[:2] for own in asked.references]
+        found = pw.evaluate(
+            lines(first, first.with_suffix(".1")),
+            ["sst-self-bleu", "sst-bleu"],
+            references=references,
+            sources=asked.texts,
+        )
+        tables.row([first.stem, *(f"{score.value:.2f}" for score in found.values())])
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with yelp/, amazon/ and captions/, beside published/yelp/")
@@ -110,6 +125,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=RUNS, default=[*RUNS])
     parser.add_argument("--split", choices=("dev", "test"), default="test")
     options = parser.parse_args()
+    paper_formula(options.data)
     for corpus in options.only:
         for method in RUNS[corpus]:
             train(options.data, corpus, method, options.out, options.minutes)

@@ -90,7 +90,7 @@ class DiffusionModel:
             owners = ((plan, sample) for plan in plans for sample in range(count))
             waiting = (job for plan in plans for job in self._jobs(plan, count, settings.trace))
             for batch in jobs.in_batches(self.diffusion, waiting, settings.batch_size):
-                collections.deque(jobs.run(self.diffusion, batch, settings.fluency or 1), maxlen=0)
+                collections.deque(jobs.run(self.diffusion, batch, settings.fluency), maxlen=0)
                 yield from (self._result(job, *owner, settings) for job, owner in zip(batch, owners, strict=False))
 
         return _chosen(results(), chooser, settings.samples) if chooser else results()
@@ -126,7 +126,7 @@ class DiffusionModel:
 
         def drafts() -> Iterator[list[str]]:
             [job], shown = self._jobs(plans[0], 1, keeps_trace=True), 0
-            for _ in (running := jobs.run(self.diffusion, [job], settings.fluency or 1)):
+            for _ in (running := jobs.run(self.diffusion, [job], settings.fluency)):
                 if len(job.canvases) > 1:
                     collections.deque(running, maxlen=0)
                 yield from (job.canvases[0].pieces(draft, self.diffusion.vocabulary) for draft in job.drafts[0][shown:])
@@ -165,7 +165,8 @@ class DiffusionModel:
                 if not isinstance(prompt, str):
                     raise InputError(f"A diffusion run takes a prompt as text, not as {prompt!r:.60}.")
                 self._check_image(image)
-                target = self._target(Controls.of(control or {}))
+                target = self._target(controls := Controls.of(control or {}, length))
+                length = controls.length
                 if target.scorers and not self._has_gradients:
                     raise InputError(f"A scorer steers by its gradient, and {self.name} has no vectors to move.")
                 request = request_for(prompt, length, options.min_new_tokens, options.max_new_tokens, target.demands)
@@ -233,7 +234,7 @@ class DiffusionModel:
             "infill": plan.request.infills,
             "image": os.fspath(plan.image) if isinstance(plan.image, str | os.PathLike) else None,
             "control": plan.control and stated(plan.control),
-            "fluency": (options.fluency or 1) if plan.control else None,
+            "fluency": options.fluency if plan.control else None,
             "seed": plan.seed,
             "sample": sample,
         }

@@ -85,7 +85,7 @@ class GenerateOptions(Options):
     control: dict[str, Any] | tuple[dict[str, Any] | None, ...] | None = None
     """Such as {"food": "Japanese", "span": "3:5:PP"}. A value may be a scorer of your own. One, or one for each."""
     fluency: Annotated[float, Field(gt=0)] | None = None
-    """Its weight against the controls, by default 1, which is Bayes' rule. Less steers harder."""
+    """Its weight against the controls: 1 is Bayes' rule, and less steers harder. By default each has its own."""
     trace: bool = False
     """Keep up to 32 drafts of each text."""
 

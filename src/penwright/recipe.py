@@ -66,7 +66,7 @@ def train(
     if not objective:
         raise OptionError(f"Name an objective ({', '.join(Method.known)}), and a folder for the run with --out.")
     method, settings = parse_method(objective, options, stated)
-    processes, run = Processes(settings.device), Run(method.folder(out or stated_out, settings))
+    processes, run = Processes(settings.device), Run(method.folder(out or stated_out, settings), method.way_out)
     watcher = (watcher or Watcher()) if processes.is_first else Silent()
     with contextlib.ExitStack() as stack:
         processes.from_first(lambda: run.require_same(_choices(method, settings)))

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from penwright.data.record import fold
+from penwright.data.styles import style_key
 from penwright.decoding.strategies import Auto, Beam, Greedy
 from penwright.decoding.strategy import AnyStrategy, parse_any_strategy
 from penwright.engine.frontier import batches
@@ -25,7 +25,7 @@ from penwright.style.system import Styles
 
 MOST_CHARACTERS = 100_000
 _CHARACTERS_AT_ONCE = 16_384
-_IN_STYLE, _PLAINLY = 0.7, 0.9
+_IN_STYLE = 0.7
 _APPLYING = ("to", "seed", "batch_size", "trace")
 
 
@@ -93,9 +93,9 @@ class StyleModel:
             raise OptionError(
                 f"{self.name} is a style run. Name the style to write in with --to: {', '.join(self.styles)}."
             )
-        if fold(name) not in (names := [*map(fold, self.styles)]):
+        if style_key(name) not in (names := [*map(style_key, self.styles)]):
             raise OptionError(unknown("style", name, self.styles))
-        return names.index(fold(name))
+        return names.index(style_key(name))
 
     def _restyle(self, batch: Sequence[tuple[int, str, int]], options: Restyle) -> Iterator[Generation]:
         split = [[*sentences_of(text)] for _, text, _ in batch]
@@ -128,15 +128,16 @@ class StyleModel:
         known = self.parts.lexicon.numbers
         return [
             name or word not in known or is_fixed(word)
-            for word, name in zip(sentence.words, sentence.names(), strict=True)
+            for word, name in zip(sentence.words, sentence.names(self.parts.lexicon.forms), strict=True)
         ]
 
     def _write(
         self, sources: Sequence[Sequence[int]], limits: Sequence[int], width: int
     ) -> list[list[tuple[Sequence[int], float]]]:
+        has_gaps = self.parts.method == "gaps"
         traits, found = self.generator.traits, [list[tuple[Sequence[int], float]]() for _ in sources]
         strategy, skipped = (
-            Beam(width=width, length_penalty=0) if width > 1 else Greedy(),
+            Beam(width=width, length_penalty=0) if has_gaps else Greedy(),
             traits.forced_first is not None,
         )
         for limit in set(limits):
@@ -145,7 +146,7 @@ class StyleModel:
             for place, result in enumerate(
                 self.generator.generate(prompts, strategy, samples=width, max_new_tokens=limit)
             ):
-                if result.stop_reason == "end" or width == 1:
+                if result.stop_reason == "end" or not has_gaps:
                     tokens = result.tokens[skipped : len(result.tokens) - (result.stop_reason == "end")]
                     found[some[place // width]].append((tokens, result.score or 0.0))
         return found
@@ -154,7 +155,7 @@ class StyleModel:
         self, index: int, text: str, rewritten: Sequence[tuple[Sentence, Sequence[str]]], own: dict[str, Any]
     ) -> Generation:
         engine, lexicon = self.generator.engine, self.parts.lexicon
-        trace = surface.pieces(text, rewritten, lexicon.forms)
+        trace = surface.pieces(text, rewritten, lexicon.spelling)
         settings = {
             "model": self.name,
             "backend": engine.backend,
@@ -175,9 +176,9 @@ class StyleModel:
 
 
 def _to_rewrite(chances: np.ndarray) -> list[int]:
-    """From each sentence's chance of the wanted style. Beside one that is plainly in another, doubtful ones stay."""
-    plain = np.flatnonzero(chances < 1 - _PLAINLY)
-    return [*map(int, plain if len(plain) else np.flatnonzero(chances < _IN_STYLE))]
+    """From each sentence's chance of the wanted style. Beside one whose style is plain, doubtful ones stay."""
+    is_doubtful = abs(chances - 0.5) < _IN_STYLE - 0.5
+    return [*map(int, np.flatnonzero(is_doubtful if is_doubtful.all() else ~is_doubtful & (chances < 0.5)))]
 
 
 def _checked(text: Prompt, index: int, total: int) -> str:

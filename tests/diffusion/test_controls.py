@@ -93,7 +93,7 @@ def test_controls_join_gaps_and_a_length_on_the_command_line(run_cli, run, tmp_p
 @pytest.mark.parametrize(
     ("control", "complaint"),
     [
-        ({"colour": "red"}, "The choices are: animal, food, phrase, pos, tree, span"),
+        ({"colour": "red"}, "The choices are: animal, food, length, phrase, pos, tree, span"),
         ({"food": "rice"}, "value of food 'rice'.* The choices are: fish, meat"),
         ({"food": ""}, "value of food"),
         ({"pos": "NOUN VRB"}, "Did you mean 'VERB'"),
@@ -104,6 +104,8 @@ def test_controls_join_gaps_and_a_length_on_the_command_line(run_cli, run, tmp_p
         ({"tree": "(S (XP * *) *)"}, "The choices are: NP, S, VP"),
         ({"span": "2:1:NP"}, "FIRST:LAST:LABEL"),
         ({"span": "0:7:NP"}, "writes at most 3"),
+        ({"length": "few"}, "a number of words"),
+        ({"mine": lambda latent: torch.ones(1, requires_grad=True)}, "depends on the vectors"),
         ({"mine": lambda latent: 1.0}, "one number that torch can differentiate"),
     ],
 )
@@ -217,6 +219,9 @@ def test_attributes_come_from_columns_or_from_slots():
     rows = [{"text": "a", "mr": "name[The Mill], price range[£20-25]", "stars": 0}, {"text": "b", "mr": ""}]
     found = [one.attributes for one in read_attributes(rows, None, ["mr", "stars"], "utf-8")]
     assert found == [{"name": "The Mill", "price range": "£20-25", "stars": "0"}, {}]
+    cells = [{"food": "Thai"}, float("nan"), "Acme [UK]", "name[A] food[B]"]
+    found = [one.attributes for one in read_attributes([{"text": "a", "mr": cell} for cell in cells], None, ["mr"], "")]
+    assert found == [{"food": "Thai"}, {}, {"mr": "Acme [UK]"}, {"name": "A", "food": "B"}]
     with pytest.raises(pw.InputError, match="no field 'star'"):
         list(read_attributes(rows, None, ["star"], "utf-8"))
 

@@ -23,7 +23,7 @@ def test_phrases_stand_in_every_text_of_exactly_its_length(diffusion_folder, spe
         ({"control": {"phrase": "red zebra"}}, "'zebra' is outside"),
         ({"control": {"phrase": " "}}, "The value of phrase"),
         ({"control": {"phrase": "red " * 99}}, "writes at most"),
-        ({"control": {"phrases": "red"}}, "'phrases' is not phrase, pos, tree, span"),
+        ({"control": {"phrases": "red"}}, "'phrases' is not length, phrase, pos, tree, span"),
     ],
 )
 def test_a_phrase_that_cannot_fit_is_refused(diffusion_folder, options, complaint):
@@ -31,3 +31,14 @@ def test_a_phrase_that_cannot_fit_is_refused(diffusion_folder, options, complain
         pw.load(diffusion_folder("diffusion-lm:tokenizer=words")).generate(
             **{"control": {"phrase": "red bird"}} | options
         )
+
+
+def test_a_phrase_that_the_tokenizer_would_respell_is_refused(diffusion_folder):
+    with pytest.raises(pw.InputError, match=r"'a\.m' as 'a\. m'"):
+        pw.load(diffusion_folder("bert")).generate(control={"phrase": "a.m"})
+
+
+def test_each_row_of_a_table_has_its_own_length_and_phrase(run_cli, diffusion_folder, tmp_path):
+    (table := tmp_path / "in.csv").write_text("prompt,Control\nthe,length=2\nthe,length=4; phrase=red bird\n")
+    first, second = run_cli("generate", "--model", diffusion_folder("d3pm"), "--input", table, "--json").rows
+    assert (len(first["text"].split()), len(second["text"].split()), "red bird" in second["text"]) == (2, 4, True)

@@ -10,6 +10,7 @@ import penwright as pw
 from penwright.data.places import places
 from penwright.data.trees import Parse, parse_tree
 from penwright.engine.charts import best_spans
+from penwright.engine.parser import word_starts
 from penwright.metrics.projection import phrases_of
 
 TREES = {
@@ -55,7 +56,7 @@ def test_tags_are_judged_at_their_places_from_the_start_of_the_prompt(tmp_path):
     tagger = rule_tagger(tmp_path / "tagger", {"is": "AUX", "n't": "PART", ".": "PUNCT"})
     assert [*pw.annotator(tagger).tags(["It  isn't 5.5."])] == [["NOUN", "AUX", "PART", "PART", *["NOUN"] * 3, "PUNCT"]]
     metric, control = pw.parse_metric("pos-match", tagger=tagger), {"pos": "NOUN * NOUN VERB PUNCT NOUN"}
-    [found] = pw.evaluate([" red wine."], metric, sources=["It is"], controls=control).values()
+    [found] = pw.evaluate(["red wine."], metric, sources=["It is"], controls=control).values()
     assert found.value == 60
 
 
@@ -63,6 +64,15 @@ def test_a_value_counts_as_whole_words_unless_the_papers_rule_is_asked_for():
     texts = ["Highly rated, at £20 - 25.", "It is HIGH.", "Anything."]
     controls = [{"rating": "high", "price": "£20-25"}, {"rating": "high", "mine": len}, None]
     assert [score(texts, spec, controls) for spec in ("content-match", "content-match:words=false")] == [75, 100]
+
+
+def test_a_value_in_the_source_does_not_count():
+    [found] = pw.evaluate("Nothing.", "content-match", sources=["food[Thai]"], controls={"food": "Thai"}).values()
+    assert found.value == 0
+
+
+def test_a_token_belongs_to_the_word_of_its_first_letter():
+    assert word_starts([" It", "  is", "n't"], [(0, 3), (3, 4), (4, 8), (8, 9), (9, 10)]).tolist() == [0, 2, 3, 5]
 
 
 def test_a_baseline_is_judged_by_the_controls_of_the_results(run_cli, diffusion_folder, tmp_path):
@@ -104,7 +114,7 @@ def test_the_best_spans_are_those_of_a_naive_search_and_survive_brackets(seed):
     found = [*best_spans(gains)]
     assert sum(gains[span] for span in found) == pytest.approx(best(0, seed))
     tree = Parse.of(["(", *"abcdefg"][: seed + 1], [(*span, label) for span in found for label in ("S", "NP")])
-    assert parse_tree(str(tree)) == (tree.words, dict.fromkeys(found, "S::NP"))
+    assert parse_tree(str(tree), ("S", "NP", "X")) == (tree.words, dict.fromkeys(found, "S::NP"))
 
 
 def test_phrases_follow_from_dependencies():

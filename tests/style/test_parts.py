@@ -10,9 +10,12 @@ from torch.nn import functional
 
 from penwright.style.classifier import WIDTHS, Classifier
 from penwright.style.deletion import budget, delete
+from penwright.style.english import mended
 from penwright.style.fluency import UNKNOWN, Trigrams
-from penwright.style.sentences import LONGEST, sentences_of
-from penwright.style.surface import pieces
+from penwright.style.sentences import LONGEST, is_fixed, sentences_of
+from penwright.style.surface import Spelling, pieces
+
+SPELLING = Spelling({"the": "the", "maria": "maria", "paris": "Paris", "i": "I"}, {"the"})
 
 
 def naive_logits(classifier, words):
@@ -101,6 +104,10 @@ def test_typed_and_tokenised_text_give_the_same_words():
         ("Sadly, the soup.", "the soup .", "The soup."),
         ("The soup.", "love the soup .", "Love the soup."),
         ("Maria cooks.", "our maria cooks .", "Our Maria cooks."),
+        ("Not iPhone quality.", "iphone quality .", "iPhone quality."),
+        ("Bad 5 stars.", "5 stars .", "5 stars."),
+        ("The Soup Was Awful", "the soup was very good", "The Soup Was Very Good"),
+        ("I can't go.", "i can go .", "I can go."),
         ("It was AWFUL!", "it was so good !", "It was SO GOOD!"),
         ('An "awful" soup (bad).', 'an " ideal " soup ( in paris ) .', 'An "ideal" soup (in Paris).'),
         ("\t这个菜很差。 ", "这 个 菜 非 常 好 。", "\t这个菜非常好。 "),
@@ -108,11 +115,46 @@ def test_typed_and_tokenised_text_give_the_same_words():
 )
 def test_new_words_follow_the_texts_own_spacing_and_case(text, words, expected):
     [sentence] = sentences_of(text)
-    before, after = pieces(text, [(sentence, words.split())], {"the": "the", "paris": "Paris"})
+    before, after = pieces(text, [(sentence, words.split())], SPELLING)
     assert ("".join(before), "".join(after), len(before)) == (text, expected, len(after))
 
 
-_PARTS = [*"aB .!\n,'’(\"猫\u0301\x1c😀_5", "n't", "The ", "İ", "a " * LONGEST]
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Dr. Rude was there at 5 p.m. and\nleft. It's bad.\nNo", ["Rude 5", "", ""]),
+        ("Burger King in LA was AWFUL, I say.", ["Burger King LA"]),
+        ("Great Wall Buffet is bad. Grace is too.", ["Great Wall Buffet", "Grace"]),
+        ("See (www.bad-food.com/a), #awful, AT&T or <b>it</b>.", ["( www.bad-food.com/a ) #awful AT&T <b>it</b>"]),
+        ("बुरा है। 「差」", ["", "「 」"]),
+    ],
+)
+def test_names_and_addresses_are_known_in_whole_sentences(text, expected):
+    def kept(one):
+        return " ".join(
+            word
+            for word, is_name in zip(one.typed, one.names({"grace": "Grace"}), strict=True)
+            if is_name or is_fixed(word)
+        )
+
+    assert [*map(kept, sentences_of(text))] == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("i wo n't go", "i wo go", "i will go"),
+        ("i can go", "i can n't go", "i ca n't go"),
+        ("it is n't bad", "it looks n't bad", "it looks not bad"),
+        ("an awful and a apple", "an great and a apple", "a great and a apple"),
+        ("a bad hour", "a odd hour", "an odd hour"),
+    ],
+)
+def test_english_words_follow_their_new_neighbours(old, new, expected):
+    assert mended(old.split(), new.split()) == expected.split()
+
+
+_PARTS = [*"aB .!\n,'’(\"猫\u0301\x1c😀_5@#", "n't", "The ", "İ", "a " * LONGEST]
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
@@ -120,8 +162,8 @@ _PARTS = [*"aB .!\n,'’(\"猫\u0301\x1c😀_5", "n't", "The ", "İ", "a " * LON
 def test_any_text_is_kept_whole_round_an_edit(text, start, size):
     sentences = [*sentences_of(text)]
     assert "".join(word for one in sentences for word in one.typed) == "".join(text.split())
-    assert pieces(text, [(one, one.words) for one in sentences], {}) == [[text], [text]]
+    assert pieces(text, [(one, one.words) for one in sentences], SPELLING) == [[text], [text]]
     before, after = pieces(
-        text, [(one, [*one.words[:start], "zz", *one.words[start + size :]]) for one in sentences], {}
+        text, [(one, [*one.words[:start], "zz", *one.words[start + size :]]) for one in sentences], SPELLING
     )
     assert ("".join(before), "".join(after).lower().count("zz")) == (text, len(sentences))

@@ -148,6 +148,26 @@ def test_a_bad_request_is_refused(model, call, complaint):
         call(model)
 
 
+def test_a_sign_tells_styles_apart(tmp_path):
+    rows = [
+        {"text": text, "stars": stars} for stars, name in zip((-1, 0, 1), WORDS, strict=True) for text in pile(name)
+    ]
+    assert pw.load(train_style(tmp_path, style=None, data=rows, labels="stars", steps=2)).styles == ["-1", "0", "1"]
+
+
+def test_the_geometric_means_are_those_of_their_parts(tiny_folder):
+    texts = {
+        "outputs": ["a b c d e", "f g h i"],
+        "references": ["a b c d", "f g x i"],
+        "sources": ["a b c d x", "f g h i"],
+    }
+    models = [tiny_folder(family) for family in ("gpt2", "llama")]
+    means = ["g-bleu", f"t-ppl:data={models[0]},general={models[1]}"]
+    found = pw.evaluate(**texts, metrics=[*means, "bleu", "self-bleu", *(f"perplexity:model={one}" for one in models)])
+    g_bleu, t_ppl, *parts = (score.value for score in found.values())
+    assert [g_bleu**2, t_ppl**2] == pytest.approx([parts[0] * parts[1], parts[2] * parts[3]])
+
+
 def test_a_later_format_is_refused(run, tmp_path):
     file = shutil.copytree(run, tmp_path / "run") / "style/styles.json"
     file.write_text(file.read_text().replace('"format": 1', '"format": 2'))

@@ -118,9 +118,9 @@ class DiffusionArguments:
     """A picture to caption, or a folder of them, whose own captions become references. May be repeated."""
     control: list[str] | None = None
     """food=Japanese, 'phrase=by the river', 'pos=DET NOUN VERB', 'tree=(S ...)' or span=3:5:PP. May be repeated. A row
-    of --input may have a control of its own: an object of those."""
+    of --input may have a control of its own: an object of those, or in a table several with ; between."""
     fluency: float | None = None
-    """Its weight against the controls, by default 1. Less steers harder."""
+    """Its weight against the controls. Less steers harder. By default 0.5 for pos and tree, and otherwise 0.1."""
 
     def read(self, typed: Sequence[str], source: InputArguments) -> tuple[list["Row"] | None, "GenerateKeywords"]:
         """The rows, and the options that go with them. None is for texts that start from nothing."""
@@ -128,16 +128,14 @@ class DiffusionArguments:
 
         GenerateOptions(length=self.length, fluency=self.fluency)
         options = GenerateKeywords(
-            length=self.length, fluency=self.fluency, control=(common := self._controls()) or None
+            length=self.length, fluency=self.fluency, control=(common := _controls(self.control or ())) or None
         )
         has_prompts = bool(typed) or source != InputArguments()
         if self.infill and has_prompts:
             raise OptionError("Give prompts or --infill, not both. A prompt may have gaps too.")
         rows = source.read(require_gaps(self.infill or ()) or typed) if self.infill or has_prompts else None
-        if rows and any(isinstance(row.fields.get("control"), dict) for row in rows):
-            options["control"] = [
-                common | own if isinstance(own := row.fields.get("control"), dict) else common for row in rows
-            ]
+        if any(each := [_own_controls(row) for row in rows or ()]):
+            options["control"] = [common | own for own in each]
         if not self.image:
             return rows, options
         if rows and len(rows) > 1:
@@ -148,14 +146,22 @@ class DiffusionArguments:
         options["image"] = [row.id for row in pictures]
         return [dataclasses.replace(row, value=rows[0].value if rows else "") for row in pictures], options
 
-    def _controls(self) -> dict[str, Any]:
-        found: dict[str, list[str]] = {}
-        for control in self.control or ():
-            name, _, value = (part.strip() for part in control.partition("="))
-            if not (name and value):
-                raise OptionError(f"--control {control!r:.60} should be KIND=VALUE, as in food=Japanese.")
-            found.setdefault(name, []).append(value)
-        return {name: values if len(values) > 1 else values[0] for name, values in found.items()}
+
+def _controls(given: Sequence[str]) -> dict[str, Any]:
+    found: dict[str, list[str]] = {}
+    for control in given:
+        name, _, value = (part.strip() for part in control.partition("="))
+        if not (name and value):
+            raise OptionError(f"The control {control!r:.60} should be KIND=VALUE, as in food=Japanese.")
+        found.setdefault(name, []).append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in found.items()}
+
+
+def _own_controls(row: "Row") -> dict[str, Any]:
+    own = next((value for name, value in row.fields.items() if name.strip().lower() == "control"), None)
+    if isinstance(own, str) and "=" in own:
+        return _controls([*filter(str.strip, own.split(";"))])
+    return own if isinstance(own, dict) else {}
 
 
 @Parameter(name="*", group="Loading")

@@ -4,12 +4,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any, Self
 
 from penwright.data.record import fold
 from penwright.errors import InputError
 
-NAMES = ("phrase", "pos", "tree", "span")
+NAMES = ("length", "phrase", "pos", "tree", "span")
 """Any other name is an attribute's."""
 _SCORER = "scorer"
 _SPAN = re.compile(r"\s*(\d{1,6})\s*:\s*(\d{1,6})\s*:\s*(\S+)\s*")
@@ -33,6 +34,9 @@ class Controls:
             controls.scorers += filter(callable, values)
             texts = [_text(name, value) for value in values if not callable(value) and not _names_scorer(value)]
             match fold(name) if texts else None:
+                case "length":
+                    for text in texts:
+                        controls.length = _length(text, controls.length)
                 case "phrase":
                     controls.phrases += texts
                 case "pos":
@@ -54,7 +58,9 @@ def stated(control: Mapping[str, Any]) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [*map(plain, value)]
-        return {_SCORER: getattr(value, "__name__", type(value).__name__)} if callable(value) else value
+        if callable(value):
+            return {_SCORER: getattr(value, "__name__", type(value).__name__)}
+        return value if isinstance(value, str | int | float | Mapping) else str(value)
 
     return {name: plain(value) for name, value in control.items()}
 
@@ -64,9 +70,17 @@ def _names_scorer(value: object) -> bool:
 
 
 def _text(name: str, value: object) -> str:
-    if not isinstance(value, str | int | float) or not str(value).strip():
+    if not isinstance(value, str | Number) or not str(value).strip():
         raise InputError(f"The value of {name} is {value!r:.40}. Give a text, a number or a scorer.")
     return unicodedata.normalize("NFC", str(value).strip())
+
+
+def _length(text: str, other: int | None) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise InputError(f"length={text!r:.40} should be a number of words.")
+    if other not in (None, int(text)):
+        raise InputError(f"The length is given as both {other} and {text}. Keep one.")
+    return int(text)
 
 
 def _span(text: str) -> tuple[int, int, str]:

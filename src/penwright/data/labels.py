@@ -9,14 +9,16 @@ from pathlib import Path
 
 from penwright.data.corpora import Rows, records_of
 from penwright.data.lines import line_place, read_lines
+from penwright.data.places import CLITIC
 from penwright.data.record import Record, quoted
 from penwright.data.trees import parse_tree, split_trees
 from penwright.errors import InputError
 
 NONE = ""
 """Label 0: an attribute that is not stated, a token inside a word, or a span that is no constituent."""
-_SLOT = re.compile(r"\s*([^\[\],]+?)\s*\[([^\[\]]*)\]\s*(?:,|$)")
-_CLINGS_BACK = re.compile(r"[.,;:!?%)\]}/-]+|n['’]t|['’](?:s|m|d|ll|re|ve)?", re.IGNORECASE)
+_SLOT = re.compile(r"\s*+([^\[\],]++)(?<!\s)\[([^\[\]]*+)\]\s*+,?")
+_SLOTS = re.compile(f"(?:{_SLOT.pattern})++")
+_CLINGS_BACK = re.compile(rf"[.,;:!?%)\]}}/-]+|['’]|{CLITIC}", re.IGNORECASE)
 _CLINGS_ON = re.compile(r"[(\[{/£$€-]")
 _TEXT_FIELDS = ("text", "ref", "prompt")
 
@@ -43,14 +45,21 @@ def read_attributes(rows: Rows, text_field: str | None, labels: Sequence[str], e
     """Each of the columns `labels` holds a value, or several as in `name[The Mill], food[French]`."""
     names = [text_field] if text_field else _TEXT_FIELDS
     for record in _filled(records_of(rows, names, encoding), labels):
-        attributes: dict[str, str] = {}
-        for name in labels:
-            value = "" if (cell := record.get([name])) is None else str(cell).strip()
-            attributes |= {name: value} if _SLOT.sub("", value) else dict(_SLOT.findall(value))
+        attributes = {key: value for name in labels for key, value in _attributes(record, name, record.get([name]))}
         if text := _text(record, names):
-            yield Labelled(
-                record.place, [f" {text}"], {key: one.strip() for key, one in attributes.items() if one.strip()}
-            )
+            yield Labelled(record.place, [f" {text}"], attributes)
+
+
+def _attributes(record: Record, name: str, cell: object) -> Iterator[tuple[str, str]]:
+    if isinstance(cell, Mapping):
+        for key, value in cell.items():
+            yield from _attributes(record, str(key), value)
+    elif isinstance(cell, list | tuple):
+        raise record.error(f"{name} is a list, and an attribute has one value.")
+    # NaN, by which pandas marks a missing value, does not equal itself.
+    elif cell is not None and cell == cell and (text := str(cell).strip()):
+        slots = _SLOT.findall(text) if _SLOTS.fullmatch(text) else [(name, text)]
+        yield from ((key, value.strip()) for key, value in slots if value.strip())
 
 
 def read_tags(rows: Rows, text_field: str | None, label: str | None, encoding: str) -> Iterator[Labelled]:
@@ -60,9 +69,7 @@ def read_tags(rows: Rows, text_field: str | None, label: str | None, encoding: s
         return
     fields = [text_field] if text_field else ("tokens", "words", "text"), [label] if label else ("upos", "pos", "tags")
     for record in _filled(records_of(rows, fields[0], encoding), ()):
-        words, tags = (
-            value.split() if isinstance(value := record.value(names), str) else record.texts(value) for names in fields
-        )
+        words, tags = (_tokens(record, names) for names in fields)
         if len(words) != len(tags):
             raise record.error(f"it has {len(words)} words but {len(tags)} tags.")
         yield Labelled(record.place, respaced(words), tags=tags)
@@ -113,6 +120,14 @@ def _conllu(path: str, encoding: str) -> Iterator[Labelled]:
                 space = "" if int(cells[0]) < joined_until else after_token if int(cells[0]) == joined_until else after
         if words:
             yield Labelled(line_place(path, first), words, tags=tags)
+
+
+def _tokens(record: Record, names: Sequence[str]) -> Sequence[str]:
+    if isinstance(value := record.value(names), str):
+        return value.split()
+    if not (isinstance(value, list | tuple) and all(isinstance(token, str) for token in value)):
+        raise record.error(f"{value!r:.40} is not a list of words or tags. Give tags by name, not by number.")
+    return value
 
 
 def _text(record: Record, names: Sequence[str]) -> str:

@@ -5,6 +5,8 @@ import regex
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 LETTER = r"\p{L}\p{M}\p{N}"
 PLACE = rf"[{UNSPACED}]|[{LETTER}&&[^{UNSPACED}]]+|[^\s{LETTER}]"
+CLITIC = r"n['’]t|['’](?:s|m|d|ll|re|ve)"
+"""The ends of English contractions, which tokenised text has as words."""
 
 _WITH_SPACE = regex.compile(rf"\s*+(?:{PLACE})", regex.VERSION1)
 

@@ -7,8 +7,12 @@ from typing import Any, NamedTuple
 
 from penwright.data.corpora import Rows, name_of
 from penwright.data.labels import read_attributes, read_texts
-from penwright.data.record import fold
 from penwright.errors import InputError, OptionError
+
+
+def style_key(name: str) -> str:
+    """Letter case does not tell styles apart, but the sign of -1 does."""
+    return name.strip().casefold()
 
 
 class Styled(NamedTuple):
@@ -24,11 +28,11 @@ class Piles:
         pairs = [*given.items()] if isinstance(given, Mapping) else [*map(_pair, _listed(given))]
         self.rows: dict[str, Rows] = {}
         for name, rows in pairs:
-            if not (isinstance(name, str) and fold(name) and isinstance(rows, str | os.PathLike | Iterable)):
+            if not (isinstance(name, str) and style_key(name) and isinstance(rows, str | os.PathLike | Iterable)):
                 raise OptionError(
                     f"A style has a name, and a file or texts. {name!r:.40} and {rows!r:.40} are not those."
                 )
-            if fold(name) in map(fold, self.rows):
+            if style_key(name) in map(style_key, self.rows):
                 raise OptionError(f"The style {name!r} is given twice. Join its files into one.")
             self.rows[name] = os.path.expanduser(rows) if isinstance(rows, str | os.PathLike) else rows  # noqa: PTH111
         if len(self.rows) < 2:
@@ -52,7 +56,7 @@ def read_styled(rows: Rows, field: str | None, column: str, encoding: str) -> It
     spellings: dict[str, str] = {}
     for item in read_attributes(rows, field, [column], encoding):
         if name := item.attributes.get(column):
-            yield Styled(spellings.setdefault(fold(name) or name, name), item.words[0].lstrip())
+            yield Styled(spellings.setdefault(style_key(name), name), item.words[0].lstrip())
 
 
 def _pile(name: str, rows: Rows, field: str | None, encoding: str) -> Iterator[Styled]:

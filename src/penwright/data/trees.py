@@ -29,9 +29,9 @@ class Parse(NamedTuple):
         return cls(words, {span: CHAIN.join(dict.fromkeys(labels)) for span, labels in kept.items()})
 
     def __str__(self) -> str:
-        """In brackets, with X for every part of speech."""
+        """In brackets, with _ for every part of speech."""
         spelt = {bracket: name for name, bracket in _BRACKETS.items()}
-        leaves = [f"(X {spelt.get(word, word)})" for word in self.words]
+        leaves = [f"(_ {spelt.get(word, word)})" for word in self.words]
         for (first, last), chain in sorted(self.spans.items(), key=lambda item: item[0][1] - item[0][0]):
             for label in reversed(chained(chain)):
                 leaves[first] = f"({label} {leaves[first]}"
@@ -65,7 +65,7 @@ def parse_tree(text: str, phrases: Container[str] = ()) -> Parse:
             label, first, has_nodes = _FUNCTION.sub("", node[0]), node[1], node[2]
             if first == len(words) and not has_nodes:
                 words.append("*")
-            is_phrase = has_nodes or len(words) - first > 1 or label in phrases
+            is_phrase = has_nodes or len(words) - first > 1 or label in phrases or label.upper() in phrases
             if is_phrase and first < len(words) and label not in _ROOTS:
                 span = (first, len(words) - 1)
                 spans[span] = label + CHAIN + spans[span] if span in spans else label

@@ -144,7 +144,7 @@ class Planner:
         tokens = [self._tokens(part, is_first=not index) for index, part in enumerate(parts)]
         marks = [_mark(part if part and infills else " ") for part in parts[:-1]]
         gaps, given = len(parts) - 1, sum(map(len, tokens))
-        phrases = [self._tokens(phrase, is_first=True) for phrase in demands.phrases]
+        phrases = [*map(self._phrase, demands.phrases)]
         phrase_words, words = sum(len(phrase.split()) for phrase in demands.phrases), length
         if phrases and Kind.GAP_AFTER_SPACE not in marks:
             raise InputError("A phrase needs a gap with a space before it.")
@@ -238,6 +238,12 @@ class Planner:
             is_bare = UNSPACED_CHARACTER.match(text) and any(self._vocabulary.unknown_parts(f" {text[0]}"))
             text = text if is_bare else f" {text}"
         return self._vocabulary.given(text)
+
+    def _phrase(self, text: str) -> list[int]:
+        spelt = self._vocabulary.decode(tokens := self._tokens(text, is_first=True))
+        if spelt.casefold().split() != text.casefold().split():
+            raise InputError(f"The model would write the phrase {text!r:.40} as {spelt.strip()!r:.40}. Ask for that.")
+        return tokens
 
     def _spared(self, marks: Sequence[Kind]) -> Integers:
         """[gaps]: where a space is a token, a gap that needs none takes one token less."""

@@ -139,12 +139,12 @@ class _Annealing(Chain):
             # Without noise, half the gradient has the same effect on the marginals (Song et al. 2021).
             self._state = mean = ddim_step(self._state, self._estimate, gamma_t, gamma_s)
             variance /= 2
-        if self._sheet.guidance and (time := self._time(step + 1 + sampler.difference)):
+        if self._sheet.guidance and variance > 0 and (time := self._time(step + 1 + sampler.difference)):
             self._guide(self._sheet.guidance, mean, variance, time)
 
     def _guide(self, guidance: Guide, mean: Tensor, variance: float, time: float) -> None:
-        """Lower -log p(control | x) + fluency |x - mean|^2 / (2 variance) (Li et al. 2022, section 5.1)."""
-        sampler, fluency = self._sampler, self._sheet.fluency
+        """Lower -log p(control | x) / fluency + |x - mean|^2 / (2 variance) (Li et al. 2022, section 5.1)."""
+        sampler = self._sampler
         given, is_guided = self._given * math.sqrt(self._process.gamma(time)), guidance.is_guided[self._rows]
 
         def gradient() -> Tensor:
@@ -152,11 +152,11 @@ class _Annealing(Chain):
 
         if sampler.guide == "gradient":
             # The exact minimum, where the control's log-probability is taken as linear.
-            self._state = self._state + variance / fluency * gradient()
+            self._state = self._state + variance * gradient()
             return
         squares = torch.zeros_like(mean)
         for _ in range(sampler.updates):
-            ascent = (gradient() - fluency * (self._state - mean) / variance) * is_guided
+            ascent = (gradient() - (self._state - mean) / variance) * is_guided
             squares = ascent.square() + (squares if sampler.guide == "adagrad" else 0)
             self._state = self._state + sampler.rate * ascent / (squares.sqrt() + 1e-10)
 

@@ -70,7 +70,9 @@ class Embedded(Continuous):
         return np.asarray(self._gammas[self._steps(time)])
 
     def usual_sampler(self, tokens_per_word: float, *, infilling: bool, captioning: bool) -> Sampler:
-        return DDPM(steps=200, variance="small")
+        if not self.ports.outputs_are_logits:
+            return DDPM(steps=200, variance="small")
+        return DDPM(steps=48, variance="small", clamp=0.8, min_p=0.15)
 
     def rounded(self, vectors: Tensor) -> Tensor:
         with torch.autocast(vectors.device.type, enabled=False):

@@ -67,7 +67,7 @@ def in_batches(diffusion: Diffusion, jobs: Iterable[Job], batch_size: int | None
         yield from batches(alike, size, batch_size or tokens)
 
 
-def run(diffusion: Diffusion, jobs: Sequence[Job], fluency: float) -> Iterator[None]:
+def run(diffusion: Diffusion, jobs: Sequence[Job], fluency: float | None) -> Iterator[None]:
     """Yields whenever the drafts have moved on. In the end each job is left with one canvas."""
     canvases = [canvas for job in jobs for canvas in job.canvases]
     randoms = [random for job in jobs for random in job.random.spawn(len(job.canvases))]
@@ -75,8 +75,8 @@ def run(diffusion: Diffusion, jobs: Sequence[Job], fluency: float) -> Iterator[N
     batch, sampler = diffusion.batch([canvas.tokens for canvas in canvases], randoms, images), jobs[0].sampler
     sheet = Sheet(canvases, batch, diffusion.vocabulary, sampler)
     targets = [job.target for job in jobs for _ in job.canvases]
-    guidance = Guidance(diffusion.latents, batch, targets) if any(one.is_scored for one in targets) else None
-    sheet.guidance, sheet.fluency = guidance, fluency
+    guidance = Guidance(diffusion.latents, batch, targets, fluency) if any(one.is_scored for one in targets) else None
+    sheet.guidance = guidance
     chain = diffusion.process.chain(sheet, sampler)
     for step, draft in enumerate(sample(chain, diffusion.denoiser)):
         # Without a trace, a job holds views of the draft, which the chain changes in place.
@@ -86,7 +86,7 @@ def run(diffusion: Diffusion, jobs: Sequence[Job], fluency: float) -> Iterator[N
                 job.note(drafts)
         yield
     if len(canvases) > len(jobs):
-        scores = iter(guidance.of_finished(chain.draft) / fluency if guidance else np.zeros(len(canvases)))
+        scores = iter(guidance.of_finished(chain.draft) if guidance else np.zeros(len(canvases)))
         for job in jobs:
             own = np.fromiter(scores, float, len(job.canvases))
             job.keep_only(int(np.argmax(own - _losses(diffusion, job))))

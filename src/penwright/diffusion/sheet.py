@@ -28,7 +28,6 @@ class Guide(Protocol):
 
 class Sheet:
     guidance: Guide | None = None
-    fluency = 1.0
 
     def __init__(self, canvases: Sequence[Canvas], batch: Batch, vocabulary: Vocabulary, sampler: Sampler) -> None:
         self.batch, self._canvases, self._vocabulary, self._sampler = batch, canvases, vocabulary, sampler

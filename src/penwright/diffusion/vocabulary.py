@@ -48,6 +48,7 @@ class Vocabulary:
         self.tokenizer, self.size = tokenizer, (size or max(tokenizer.get_vocab().values()) + 1) + padded
         self.pad = self.size - 1 if padded else None
         self._special = [index for index, token in tokenizer.get_added_tokens_decoder().items() if token.special]
+        self.is_of_words = isinstance(tokenizer.model, models.WordLevel)
         self._is_word_piece = isinstance(tokenizer.model, models.WordPiece)
 
     @classmethod

@@ -95,8 +95,11 @@ class ChartParser(nn.Module):
 
 
 def word_starts(words: Sequence[str], offsets: Sequence[tuple[int, int]]) -> Integers:
-    """Each word's first token, and then the end of the last. A token belongs to the word in which it ends."""
+    """Each word's first token, and then the end of the last.
+
+    A token belongs to the word of its first letter, and one of white space alone to the word before.
+    """
     text = "".join(words)
-    ends = [end if text[start:end].strip() else start for start, end in offsets]
-    owners = np.cumsum([*map(len, words)]).searchsorted(ends)
-    return owners.searchsorted(np.arange(len(words) + 1))
+    firsts = [end - len(rest) if (rest := text[start:end].lstrip()) else start - 1 for start, end in offsets]
+    owners = np.cumsum([*map(len, words)]).searchsorted(firsts, "right")
+    return np.maximum.accumulate(owners).searchsorted(np.arange(len(words) + 1))

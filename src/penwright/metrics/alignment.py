@@ -57,7 +57,8 @@ def align(
             raise InputError(f"There are {size} outputs but {len(prompts)} sources. Give one for each output.")
         unpacked = [system._replace(sources=prompts, verbatim=False) for system in unpacked]
     if controls is not None:
-        unpacked = [system._replace(asked=_given_controls(controls, size)) for system in unpacked]
+        controls = controls if isinstance(controls, Mapping) else listed(controls)
+        unpacked = [system._replace(asked=_given_controls(controls, system.asked)) for system in unpacked]
     # A system that was not steered is judged by the controls of one that was.
     common = [next(filter(any, example), Asked()) for example in zip(*(one.asked for one in unpacked), strict=True)]
     answers, asked = _common_references(unpacked), [system.sources for system in unpacked]
@@ -146,11 +147,12 @@ def _given_references(references: list[Any], size: int) -> list[tuple[str, ...]]
     return [_references(example, index) for index, example in enumerate(examples)]
 
 
-def _given_controls(controls: Wanted, size: int) -> list[Asked]:
+def _given_controls(controls: Wanted, carried: Sequence[Asked]) -> list[Asked]:
+    size = len(carried)
     each = [controls] * size if isinstance(controls, Mapping) else listed(controls)
     if len(each) != size or not all(isinstance(control, Mapping | None) for control in each):
         raise InputError(f"Give one dictionary of controls, or one for each of the {size} outputs.")
-    return [Asked(control) for control in each]
+    return [own._replace(control=control) for own, control in zip(carried, each, strict=True)]
 
 
 def _differing(what: str, index: int) -> InputError:

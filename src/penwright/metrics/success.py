@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -14,6 +14,7 @@ from penwright.errors import InputError, OptionError
 from penwright.metrics.annotators import annotator
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.estimates import Floats
+from penwright.metrics.joins import with_spaces_restored
 from penwright.metrics.metric import SummedMetric, expanded
 
 
@@ -21,6 +22,8 @@ class _Success(SummedMetric):
     """A percentage. Each text counts alike, and one without this kind of control does not count."""
 
     bounds = (0.0, 100.0)
+    counts_places: ClassVar[bool] = True
+    """They count from the start of a prompt that was continued."""
 
     def wanted(self, controls: Controls) -> Sequence[Any]:
         raise NotImplementedError
@@ -42,8 +45,10 @@ class _Success(SummedMetric):
         return {"controlled": len(self._wanted(corpus))}
 
     def _text(self, corpus: Corpus, index: int) -> str:
-        """Controls count from the start of a prompt that was continued."""
-        return (prompt if isinstance(prompt := corpus.sources[index], str) else "") + corpus.outputs[index]
+        prompt, output = corpus.sources[index], corpus.outputs[index]
+        if not (self.counts_places and isinstance(prompt, str)):
+            return output
+        return prompt + output if corpus.verbatim else prompt + with_spaces_restored([prompt], [output])[0]
 
     def _wanted(self, corpus: Corpus) -> dict[int, Sequence[Any]]:
         found = {}
@@ -59,6 +64,7 @@ class ContentMatch(_Success):
     """The share of attributes' values and required phrases that occur in the text, in any letter case."""
 
     name = "content-match"
+    counts_places = False
 
     words: bool = True
     """As whole words. Without this, as in the paper, "high" is found in "highly"."""
@@ -77,6 +83,7 @@ class ContentMatch(_Success):
 
 class LengthMatch(_Success):
     name = "length-match"
+    counts_places = False
 
     within: Annotated[int, Field(ge=0)] = 0
     """Words more or less. The paper allows 2."""
@@ -86,9 +93,6 @@ class LengthMatch(_Success):
 
     def successes(self, texts: list[str], wanted: list[Sequence[int]]) -> Iterator[float]:
         return (abs(len(text.split()) - length) <= self.within for text, [length] in zip(texts, wanted, strict=True))
-
-    def _text(self, corpus: Corpus, index: int) -> str:
-        return corpus.outputs[index]
 
 
 class TagMatch(_Success):
@@ -104,7 +108,7 @@ class TagMatch(_Success):
 
     def successes(self, texts: list[str], wanted: list[Sequence[tuple[int, str]]]) -> Iterator[float]:
         for found, tags in zip(annotator(self.tagger).tags(texts), wanted, strict=True):
-            yield len({*tags} & {*enumerate(found)}) / len(tags)
+            yield len({*tags} & {*enumerate(map(str.upper, found))}) / len(tags)
 
 
 class _Parsed(_Success):
@@ -141,7 +145,9 @@ class SpanMatch(_Parsed):
 
     def successes(self, texts: list[str], wanted: list[Sequence[tuple[int, int, str]]]) -> Iterator[float]:
         for found, spans in zip(annotator(str(self.parser)).trees(texts), wanted, strict=True):
-            met = [{*chained(chain.upper())} <= {*chained(found.spans.get((i, j), ""))} for i, j, chain in spans]
+            met = [
+                {*chained(chain.upper())} <= {*chained(found.spans.get((i, j), "").upper())} for i, j, chain in spans
+            ]
             yield sum(met) / len(met)
 
 

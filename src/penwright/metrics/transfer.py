@@ -12,7 +12,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import BeforeValidator
 
-from penwright.data.record import fold
+from penwright.data.styles import style_key
 from penwright.errors import ModelError, OptionError
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.estimates import Floats
@@ -48,10 +48,12 @@ class StyleAccuracy(SummedMetric):
         wanted = [self.to or asked.to or "" for asked in corpus.asked]
         if not all(wanted):
             raise UndefinedScoreError(f"{self.name} needs each text's style, as in {self.name}:judge=RUN,to=NAME.")
-        if strange := next((name for name in wanted if fold(name) not in map(fold, judge.names)), None):
+        if strange := next((name for name in wanted if style_key(name) not in map(style_key, judge.names)), None):
             raise OptionError(unknown("style", strange, judge.names))
         found = zip(corpus.outputs, judge(corpus.outputs), wanted, strict=True)
-        return averaged([100 * bool(text.strip() and fold(style) == fold(name)) for text, style, name in found])
+        return averaged(
+            [100 * bool(text.strip() and style_key(style) == style_key(name)) for text, style, name in found]
+        )
 
     def settings(self, corpus: Corpus) -> dict[str, object]:
         return {} if self.judge else {"judge": self._run(corpus)}
@@ -75,7 +77,7 @@ def _open_judge(run: str) -> StyleJudge:
         try:
             file = Checkpoint(run).file(name)
         except ModelError as error:
-            raise ModelError(f"{run} is no style run here. Name one: style-accuracy:judge=RUN.") from error
+            raise UndefinedScoreError(f"{run} is no style run here. Name one: style-accuracy:judge=RUN.") from error
     return _judge_in(file.resolve(), file.stat().st_mtime_ns)
 
 

@@ -18,6 +18,8 @@ class Method(Options):
     """A subclass with a `name` of its own can be named in a spec."""
 
     known: ClassVar[dict[str, type["Method"]]] = {}
+    way_out: ClassVar[str] = "choose another --out"
+    """For a user whose folder holds a different run."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

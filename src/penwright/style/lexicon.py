@@ -5,13 +5,15 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from penwright.style.english import is_english
 from penwright.style.sentences import is_fixed
+from penwright.style.surface import Spelling
 
 GAPS = tuple(f"<extra_id_{number}>" for number in range(8))
 """As T5 names them, which has learnt to fill them."""
 _MOST_TOKENS = 8
 """Of a word. A longer one is read by its start, and never written."""
-_REMEMBERED = 1 << 16
+_REMEMBERED, _COMMON = 1 << 16, 500
 
 
 def style_mark(style: int) -> str:
@@ -20,9 +22,11 @@ def style_mark(style: int) -> str:
 
 class Lexicon:
     def __init__(self, forms: Sequence[str], tokenizer: Any) -> None:
-        """`forms` are the words as they are usually spelt inside a sentence."""
+        """`forms` are the words as they are usually spelt inside a sentence, the commonest first."""
         self.forms = {form.lower(): form for form in forms}
         self.words, self._tokenizer = [*self.forms], tokenizer
+        self.is_english = is_english(self.forms)
+        self.spelling = Spelling(self.forms | ({"i": "I"} if self.is_english else {}), {*self.words[:_COMMON]})
         self._unknown: int = tokenizer.unk_token_id
         self._marks = functools.cache(tokenizer.convert_tokens_to_ids)
         self.numbers = {word: number for number, word in enumerate(self.words)}

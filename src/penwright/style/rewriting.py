@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ import torch
 from penwright.style import scripts
 from penwright.style.classifier import log_odds
 from penwright.style.deletion import Deletion, budget, delete
+from penwright.style.english import mended
 from penwright.style.options import Restyle
 from penwright.style.surface import Edit, edited, edits_between
 from penwright.style.system import Styles
@@ -44,8 +45,7 @@ def rewrite(
     styles: Styles, write: Write, drafts: Sequence[Draft], target: int, options: Restyle
 ) -> list[Sequence[str]]:
     drafts = [dataclasses.replace(one, budget=budget(len(one.words), options.beta)) for one in drafts]
-    alpha = USUAL_ALPHA[styles.method] if options.alpha is None else options.alpha
-    rewriter = _Rewriter(styles, write, target, alpha, options.width)
+    rewriter = _Rewriter(styles, write, target, cast(float, options.alpha), options.width)
     return rewriter.whole(drafts) if styles.method == "sst" else rewriter.by_gaps(drafts)
 
 
@@ -69,7 +69,7 @@ class _Rewriter:
         for one, written in zip(drafts, self.write(sources, limits, 1), strict=True):
             words = [word or "" for tokens, _ in written for word in lexicon.read(tokens, one.words)]
             edits = [edit for edit in edits_between(one.words, words) if self._is_allowed(one, edit)]
-            found.append(edited(one.words, edits) or one.words)
+            found.append(self._mended(one, edits) or one.words)
         return found
 
     def by_gaps(self, drafts: list[Draft]) -> list[Sequence[str]]:
@@ -94,7 +94,9 @@ class _Rewriter:
         written = self.write(sources, [_FILLING_TOKENS] * len(sources), self.width)
         for (index, gaps), own in zip(asked, written, strict=True):
             readings = ((scripts.read_fillings(lexicon, tokens, gaps), logprob) for tokens, logprob in own)
-            found[index] += [_Candidate(edits, logprob) for edits, logprob in readings if edits]
+            found[index] += [
+                _Candidate(self._tidied(drafts[index], edits), logprob) for edits, logprob in readings if edits
+            ]
         return found
 
     def _best(
@@ -124,6 +126,14 @@ class _Rewriter:
         products, sentences = self.styles.read([one.words for one in drafts])
         sources, budgets, kept = zip(*((one.source, one.budget, one.kept) for one in drafts), strict=True)
         return delete(self.styles.classifier, products, sentences, sources, alpha, budgets, kept)
+
+    def _mended(self, draft: Draft, edits: Sequence[Edit]) -> list[str]:
+        words = edited(draft.words, edits)
+        return mended(draft.words, words) if self.styles.lexicon.is_english else words
+
+    def _tidied(self, draft: Draft, edits: Sequence[Edit]) -> Sequence[Edit]:
+        words = self._mended(draft, edits)
+        return edits if words == edited(draft.words, edits) else edits_between(draft.words, words)
 
     def _is_allowed(self, draft: Draft, edit: Edit) -> bool:
         lexicon = self.styles.lexicon

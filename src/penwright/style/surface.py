@@ -2,15 +2,15 @@
 
 import difflib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import regex
 
-from penwright.data.places import UNSPACED
+from penwright.data.places import CLITIC, UNSPACED
 from penwright.style.sentences import Sentence
 
-_CLINGS = regex.compile(r"[.,;:!?%…)\]}]+|n['’]t|['’](?:s|m|d|ll|re|ve)", regex.IGNORECASE)
+_CLINGS = regex.compile(rf"[.,;:!?%…।؟)\]}}]+|{CLITIC}", regex.IGNORECASE)
 _OPENS = regex.compile(r"[(\[{\p{Sc}]")
 _NO_SPACE = regex.compile(rf"[{UNSPACED}\u3000-\u303f\uff00-\uffef]")
 
@@ -35,9 +35,16 @@ def edited(words: Sequence[str], edits: Sequence[Edit]) -> list[str]:
     return found
 
 
-def pieces(text: str, rewritten: Sequence[tuple[Sentence, Sequence[str]]], forms: Mapping[str, str]) -> list[list[str]]:
-    """The text before and after, in pieces that keep their places. `forms` spell the words that need capitals."""
-    typist = _Typist(text, [sentence for sentence, _ in rewritten], forms)
+class Spelling(NamedTuple):
+    forms: Mapping[str, str]
+    """Each word as it is spelt inside a sentence."""
+    common: Container[str]
+    """Words that are too frequent to be names."""
+
+
+def pieces(text: str, rewritten: Sequence[tuple[Sentence, Sequence[str]]], spelling: Spelling) -> list[list[str]]:
+    """The text before and after, in pieces that keep their places."""
+    typist = _Typist(text, [sentence for sentence, _ in rewritten], spelling)
     pairs, done = list[tuple[str, str]](), 0
     for sentence, words in rewritten:
         if edits := edits_between(sentence.words, words):
@@ -57,8 +64,8 @@ class _Word(NamedTuple):
 
 
 class _Typist:
-    def __init__(self, text: str, sentences: Sequence[Sentence], forms: Mapping[str, str]) -> None:
-        self._text, self._forms, self._is_cased = text, forms, text != text.lower()
+    def __init__(self, text: str, sentences: Sequence[Sentence], spelling: Spelling) -> None:
+        self._text, self._common, self._forms = text, spelling.common, spelling.forms if text != text.lower() else {}
         starts = [start for one in sentences for start, end in one.spans[1:] if _CLINGS.fullmatch(text, start, end)]
         self._by_sign = " " if 2 * sum(text[start - 1].isspace() for start in starts) > len(starts) else ""
         """Tokenised text has a space there."""
@@ -85,25 +92,28 @@ class _Typist:
                 len(text := "".join(some)) > 2 and text.isupper()
                 for some in (sentence.typed, sentence.typed[start:end])
             )
-            spelt = (self._spelt(word).replace("'", self._apostrophe) for word in new)
-            words[start:end] = [_Word(word.upper() if is_shouted else word, start, end - 1, False) for word in spelt]
+            case = str.upper if is_shouted else _capitalised if sentence.is_title else str
+            spelt = (self._forms.get(word, word).replace("'", self._apostrophe) for word in new)
+            words[start:end] = [_Word(case(word), start, end - 1, False) for word in spelt]
         return words
 
     def _move_capital(self, sentence: Sentence, words: list[_Word]) -> None:
-        old = next((place for place, word in enumerate(sentence.typed) if word[0].isalpha()), None)
-        new = next((place for place, word in enumerate(words) if word.text[0].isalpha()), None)
+        old = next((place for place, word in enumerate(sentence.typed) if word[0].isalnum()), None)
+        new = next((place for place, word in enumerate(words) if word.text[0].isalnum()), None)
         if old is None or new is None or not sentence.typed[old][0].isupper():
             return
+        was_first = sentence.words[old]
         for place, word in enumerate(words):
             if place == new:
-                words[place] = word._replace(text=word.text[0].upper() + word.text[1:])
-            elif word.is_kept and word.first == old and word.text.istitle():
-                words[place] = word._replace(text=self._spelt(sentence.words[old], unknown=word.text))
-
-    def _spelt(self, word: str, unknown: str | None = None) -> str:
-        if word == "i":
-            return "I" if self._is_cased else word
-        return self._forms.get(word, unknown or word) if self._is_cased else word
+                words[place] = word._replace(text=_capitalised(word.text))
+            elif (
+                word.is_kept
+                and word.first == old
+                and word.text.istitle()
+                and was_first in self._common
+                and not sentence.is_title
+            ):
+                words[place] = word._replace(text=self._forms.get(was_first, was_first))
 
     def _gap(self, sentence: Sentence, left: _Word, right: _Word) -> str:
         """The user's own spacing stays wherever the words on both sides are of the kinds that stood there."""
@@ -117,6 +127,10 @@ class _Typist:
         if _CLINGS.fullmatch(right.text) or _OPENS.fullmatch(left.text):
             return self._by_sign
         return "" if _NO_SPACE.match(left.text[-1]) or _NO_SPACE.match(right.text) else " "
+
+
+def _capitalised(word: str) -> str:
+    return word[0].upper() + word[1:] if word.islower() and not _CLINGS.fullmatch(word) else word
 
 
 def _kind(word: str) -> str:

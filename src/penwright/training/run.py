@@ -29,8 +29,8 @@ _WORK = "penwright-work"
 class Run:
     """Only one process of a run, the one that `claim`s it, may write."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.work = folder, folder / _WORK
+    def __init__(self, folder: Path, way_out: str = "choose another --out") -> None:
+        self.folder, self.work, self._way_out = folder, folder / _WORK, way_out
         self.log = folder / "log.jsonl"
         self._checkpoint = self.work / "checkpoint.safetensors"
         self.drafts = self.work / "drafts"
@@ -65,7 +65,7 @@ class Run:
         ]:
             raise TrainingError(
                 f"{self.folder} holds a different run ({'; '.join(changes[:4])}), and penwright will not overwrite it. "
-                f"Repeat its command, which {RUN_FILE} describes, to resume it, or choose another --out."
+                f"Repeat its command, which {RUN_FILE} describes, to resume it, or {self._way_out}."
             )
 
     @contextlib.contextmanager

@@ -40,15 +40,18 @@ class Latent:
 
 
 class Guidance:
-    """Called with [tokens, dimensions] and their time, it gives the gradient of the targets' log-probability."""
+    """Called with [tokens, dimensions] and their time, it gives the gradient of the targets' score.
+
+    That is the sum of each control's log-probability over its fluency.
+    """
 
     @torch.inference_mode(False)
-    def __init__(self, latents: Latents, batch: Batch, targets: Sequence[Target]) -> None:
-        self._latents, self._batch = latents, batch
+    def __init__(self, latents: Latents, batch: Batch, targets: Sequence[Target], fluency: float | None) -> None:
+        self._latents, self._batch, self._fluency = latents, batch, fluency
         self._scorers = [(text, scorer) for text, one in enumerate(targets) for scorer in one.scorers]
         classifiers = dict.fromkeys(classifier for one in targets for classifier in one.wishes)
         # A fixed order keeps a text's sum the same in any batch.
-        self._wishes = [_Wishes(one, batch, targets) for one in sorted(classifiers, key=lambda one: one.kind)]
+        self._wishes = [_Wishes(one, batch, targets, fluency) for one in sorted(classifiers, key=lambda one: one.kind)]
         self.is_guided = batch.tensor(np.array([one.is_scored for one in targets])[batch.owners, None])
         """[tokens, 1]."""
 
@@ -56,14 +59,16 @@ class Guidance:
     def __call__(self, vectors: Tensor, time: float) -> Tensor:
         with torch.enable_grad():
             vectors = vectors.clone().requires_grad_()
-            [gradient] = torch.autograd.grad(self._scores(vectors, time).sum(), vectors)
+            [gradient] = torch.autograd.grad(self._scores(vectors, time).sum(), vectors, allow_unused=True)
+        if gradient is None:
+            raise OptionError("A scorer must give a number that depends on the vectors, which is how it steers them.")
         if not gradient.isfinite().all():
             raise OptionError(f"A control's gradient is not finite at time {time:.2f}.")
         return gradient
 
     @torch.no_grad()
     def of_finished(self, tokens: Integers) -> np.ndarray:
-        """[texts]: the log-probability of each one's targets."""
+        """[texts]: the score of each."""
         return self._scores(self._latents.clean(tokens, self._batch), FINISHED).cpu().numpy()
 
     def _scores(self, inputs: Tensor, time: float) -> Tensor:
@@ -83,26 +88,27 @@ class Guidance:
             score = scorer(Latent(texts[text], time, gamma, codes))
             if not (isinstance(score, Tensor) and score.numel() == 1 and score.requires_grad >= vectors.requires_grad):
                 raise OptionError(f"A scorer must give one number that torch can differentiate, not {score!r:.60}.")
-            yield score.sum().float()
+            yield score.sum().float() / (self._fluency or 1)
 
 
 class _Wishes:
     """What one classifier should say of those texts that ask it."""
 
-    def __init__(self, classifier: Classifier, batch: Batch, targets: Sequence[Target]) -> None:
+    def __init__(self, classifier: Classifier, batch: Batch, targets: Sequence[Target], fluency: float | None) -> None:
         asking = {text: one.wishes[classifier] for text, one in enumerate(targets) if classifier in one.wishes}
         self._classifier, (self._batch, places) = classifier, batch.select(np.array([*asking]))
         counts = classifier.items(self._batch.lengths)
         wishes = [
             (text, first + item, labels)
             for first, (text, own) in zip(counts.cumsum() - counts, asking.items(), strict=True)
-            for item, labels in own
+            for item, labels, _ in own
         ]
         penalties = np.full((len(wishes), classifier.size), -np.inf, np.float32)
         for row, (*_, labels) in zip(penalties, wishes, strict=True):
             row[labels] = 0
         self.owners, self._items = batch.tensor(np.array([wish[:2] for wish in wishes])).unbind(1)
         self._places, self._penalties = batch.tensor(places), batch.tensor(penalties)
+        self._fluencies = batch.tensor(np.array([fluency or wish.fluency for own in asking.values() for wish in own], np.float32))
         is_single = all(len(labels) == 1 for *_, labels in wishes)
         self._labels = self._penalties.argmax(1, keepdim=True) if is_single else None
 
@@ -110,4 +116,5 @@ class _Wishes:
         """[wishes]."""
         times = np.full(len(self._batch.lengths), time)
         found: Tensor = self._classifier(inputs.index_select(0, self._places), self._batch, times, self._items)
-        return (found + self._penalties).logsumexp(1) if self._labels is None else found.gather(1, self._labels)[:, 0]
+        met = (found + self._penalties).logsumexp(1) if self._labels is None else found.gather(1, self._labels)[:, 0]
+        return met / self._fluencies

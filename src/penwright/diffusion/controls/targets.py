@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from penwright.data.controls import NAMES, Controls
 from penwright.data.labels import NONE
@@ -15,13 +15,22 @@ from penwright.engine.charts import span_item
 from penwright.errors import InputError
 from penwright.specs import unknown
 
+_FOR_ONE_LABEL, _FOR_MANY = 0.1, 0.5
+"""The usual fluencies. A single label pulls on few tokens, and may pull harder before the text breaks."""
+
+
+class Wish(NamedTuple):
+    item: int
+    labels: Sequence[int]
+    """Those that will do."""
+    fluency: float
+
 
 @dataclass
 class Target:
     """All the controls of one text."""
 
-    wishes: dict[Classifier, list[tuple[int, Sequence[int]]]] = field(default_factory=dict)
-    """Items, each with the labels that will do."""
+    wishes: dict[Classifier, list[Wish]] = field(default_factory=dict)
     scorers: Sequence[Callable[..., Any]] = ()
     demands: Demands = field(default_factory=Demands)
 
@@ -29,8 +38,8 @@ class Target:
     def is_scored(self) -> bool:
         return bool(self.wishes or self.scorers)
 
-    def wish(self, classifier: Classifier, item: int, labels: Sequence[int]) -> None:
-        self.wishes.setdefault(classifier, []).append((item, labels))
+    def wish(self, classifier: Classifier, item: int, labels: Sequence[int], fluency: float = _FOR_ONE_LABEL) -> None:
+        self.wishes.setdefault(classifier, []).append(Wish(item, labels, fluency))
 
 
 class TargetReader:
@@ -64,7 +73,7 @@ class TargetReader:
         classifier = self._classifier("pos")
         for item, tag in enumerate(self._fitting(tags)):
             if tag != "*":
-                target.wish(classifier, item, [_index("tag", tag, classifier.labels["pos"])])
+                target.wish(classifier, item, [_index("tag", tag, classifier.labels["pos"])], _FOR_MANY)
         return len(tags)
 
     def _tree(self, target: Target, text: str) -> int:
@@ -73,7 +82,7 @@ class TargetReader:
         for first, last in itertools.combinations_with_replacement(range(len(self._fitting(words))), 2):
             chain = spans.get((first, last), NONE)
             allowed = [chains.index(chain)] if chain in chains else _chains_with(chain, chains)
-            target.wish(classifier, span_item(first, last), allowed)
+            target.wish(classifier, span_item(first, last), allowed, _FOR_MANY)
         return len(words)
 
     def _fitting(self, tokens: Sequence[str]) -> Sequence[str]:

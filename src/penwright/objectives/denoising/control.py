@@ -1,5 +1,6 @@
 """`train control`: a classifier on the latents of a finished run, kept in that run's folder."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -31,6 +32,7 @@ class Control(Method):
     """Teach a diffusion run a control. The run's own weights stay as they are."""
 
     name = "control"
+    way_out = "delete that folder to train the control anew"
 
     kind: Literal["attribute", "pos", "syntax"]
     labels: str | None = None
@@ -65,6 +67,12 @@ class _ControlGroundwork(Groundwork):
             raise OptionError(f"{self.model} pads its texts, and such a run takes no classifiers.")
         if method.kind != "attribute" and diffusion.vocabulary.least_per_word > 1:
             raise OptionError(f"A {method.kind} control needs a run whose tokens are words or subwords.")
+        if method.kind != "attribute" and not diffusion.vocabulary.is_of_words:
+            warnings.warn(
+                f"{self.model} splits rare words, so this control will count tokens where the metrics count words. "
+                "Train the run with --tokenizer words to make them agree.",
+                stacklevel=1,
+            )
         self._latents = diffusion.latents
         self.fingerprint, self.max_length = self._latents.fingerprint, max(4, diffusion.lengths.longest)
         self._framer = LabelFramer(diffusion.vocabulary.tokenizer, self.max_length)

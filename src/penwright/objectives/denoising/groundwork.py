@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, cast, get_args
+from typing import Annotated, Any, ClassVar, cast, get_args
 
 import numpy as np
 import torch
@@ -40,7 +40,9 @@ _FOR_A_NEW_NETWORK = ("tokenizer", "vocabulary", "width", "layers", "padded", "e
 
 class DiffusionMethod(Method):
     tokenizer: str | None = None
-    """characters, words or subwords (the default), learnt from the data; or a model whose tokenizer to take."""
+    """characters, words or subwords, learnt from the data; or a model whose tokenizer to take.
+
+    By default subwords, or for diffusion-lm words, which are what controls count."""
     vocabulary: Annotated[int, Field(ge=2, le=1 << 20)] | None = None
     """The most tokens to learn: by default 8,192 subwords or 32,768 words."""
     width: Annotated[int, Field(ge=HEAD_SIZE, le=8192, multiple_of=HEAD_SIZE)] | None = None
@@ -53,6 +55,8 @@ class DiffusionMethod(Method):
     """The pretrained model that reads the pictures, by default facebook/dinov2-small."""
     image_size: Annotated[int, Field(ge=16, le=2048)] | None = None
     """The side of the square that they are scaled to. By default the encoder's own."""
+
+    usual_tokenizer: ClassVar[Unit] = "subwords"
 
     def __post_init__(self) -> None:
         if self.vocabulary and self.tokenizer not in (None, "subwords", "words"):
@@ -188,6 +192,6 @@ class _DiffusionGroundwork(Groundwork):
             ) from error
 
     def _learn(self, texts: Iterable[str], characters: int) -> Vocabulary:
-        unit = cast(Unit, self._method.tokenizer or "subwords")
+        unit = cast(Unit, self._method.tokenizer or self._method.usual_tokenizer)
         fewest = 2 if self._method.vocabulary else max(2, characters // _CHARACTERS_PER_OCCURRENCE)
         return Vocabulary.learn(texts, unit, self._method.vocabulary or _SIZES[unit], fewest)

@@ -78,6 +78,7 @@ class DiffusionLM(_OnVectors):
     """Gaussian diffusion on embeddings that are learnt with the network (Li et al. 2022)."""
 
     name = "diffusion-lm"
+    usual_tokenizer = "words"
 
     dimensions: Annotated[int, Field(ge=2, le=1024)] = 16
     """Of an embedding."""

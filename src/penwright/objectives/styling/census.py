@@ -38,21 +38,26 @@ class Census:
             raise InputError(f"The texts have over {MOST_WORDS:,} different words. Give fewer.")
         self.names, self._words = [*styles], [*numbers]
         usual = {word: form for (word, form), _ in reversed(inside.most_common()) if form.lower() == word}
-        self.forms = [usual.get(word, word) for word in numbers]
+        self._counts = np.bincount([word for sentence in self._sentences for word in sentence[1:]], minlength=1)
+        self._ranks = (order := np.argsort(-self._counts, kind="stable")).argsort()
         self._check()
+        self.forms = [usual.get(self._words[word], self._words[word]) for word in order]
+        """The commonest first."""
 
     def examples(self) -> Iterator[Example]:
-        return (Example(np.array(sentence, np.int64)) for sentence in self._sentences)
+        ranks = self._ranks.tolist()
+        return (
+            Example(np.array([style, *map(ranks.__getitem__, words)], np.int64)) for style, *words in self._sentences
+        )
 
     def plain_sentences(self) -> Iterator[str]:
         return (" ".join(map(self._words.__getitem__, sentence[1:])) for sentence in self._sentences)
 
     def note(self, tally: Tally, identity: str, pretrained: Lexicon | None) -> None:
-        counts = Counter(word for sentence in self._sentences for word in sentence[1:])
-        tally.documents, tally.tokens = len(self.texts), counts.total()
+        tally.documents, tally.tokens = len(self.texts), int(self._counts.sum())
         tally.digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
         if pretrained:
-            tally.unknown = sum(count for word, count in counts.items() if pretrained.is_unknown(self._words[word]))
+            tally.unknown = int(self._counts[[*map(pretrained.is_unknown, self._words)]].sum())
 
     def _check(self) -> None:
         if len(self.names) < 2:
