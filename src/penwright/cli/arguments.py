@@ -120,7 +120,7 @@ class DiffusionArguments:
     """food=Japanese, 'phrase=by the river', 'pos=DET NOUN VERB', 'tree=(S ...)' or span=3:5:PP. May be repeated. A row
     of --input may have a control of its own: an object of those, or in a table several with ; between."""
     fluency: float | None = None
-    """Its weight against the controls. Less steers harder. By default 0.5 for pos and tree, and otherwise 0.1."""
+    """Its weight against the controls. Less steers harder. By default 0.35 for pos and tree, and otherwise 0.03."""
 
     def read(self, typed: Sequence[str], source: InputArguments) -> tuple[list["Row"] | None, "GenerateKeywords"]:
         """The rows, and the options that go with them. None is for texts that start from nothing."""

@@ -139,7 +139,7 @@ class _Annealing(Chain):
             # Without noise, half the gradient has the same effect on the marginals (Song et al. 2021).
             self._state = mean = ddim_step(self._state, self._estimate, gamma_t, gamma_s)
             variance /= 2
-        if self._sheet.guidance and variance > 0 and (time := self._time(step + 1 + sampler.difference)):
+        if self._sheet.guidance and variance > 0 and (time := self._time(step + 1 + sampler.difference)) > sampler.release:
             self._guide(self._sheet.guidance, mean, variance, time)
 
     def _guide(self, guidance: Guide, mean: Tensor, variance: float, time: float) -> None:
@@ -161,7 +161,7 @@ class _Annealing(Chain):
             self._state = self._state + sampler.rate * ascent / (squares.sqrt() + 1e-10)
 
     def _time(self, step: float) -> float:
-        return max(0.0, 1 - step / self._sampler.steps)
+        return max(0.0, 1 - float((step / self._sampler.steps) ** self._sampler.pace))
 
     def _noise(self) -> Tensor:
         return self._batch.normal(self._process.codes.shape[1])[self._rows]

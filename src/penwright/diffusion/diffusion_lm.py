@@ -72,7 +72,7 @@ class Embedded(Continuous):
     def usual_sampler(self, tokens_per_word: float, *, infilling: bool, captioning: bool) -> Sampler:
         if not self.ports.outputs_are_logits:
             return DDPM(steps=200, variance="small")
-        return DDPM(steps=48, variance="small", clamp=0.8, min_p=0.15)
+        return DDPM(steps=48, variance="small", pace=1.7, release=0.3, clamp=0.8, min_p=0.15)
 
     def rounded(self, vectors: Tensor) -> Tensor:
         with torch.autocast(vectors.device.type, enabled=False):

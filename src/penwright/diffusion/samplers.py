@@ -55,8 +55,12 @@ class DDIM(Sampler):
     steps: _Steps = 32
     difference: Annotated[float, Field(ge=0, le=MAX_STEPS)] = 0.0
     """Analog Bits' asymmetric time intervals: the state moves this many steps further than the network is told."""
+    pace: Annotated[float, Field(ge=0.1, le=10)] = modifier(1.0)
+    """After a share u of the steps, the time is 1 - u ** pace. Above 1, more steps go where the words are decided."""
+    release: Annotated[float, Field(ge=0, le=1)] = modifier(0.0)
+    """Below this time the controls rest. A word that they changed so late would leave its neighbours as they were."""
     clamp: Annotated[float, Field(ge=0, le=1)] = modifier(0.0)
-    """For this last share of the steps, the estimate is moved to the nearest token's vector (Li et al. 2022)."""
+    """From this time on, the estimate is moved to the nearest token's vector (Li et al. 2022)."""
     guide: Literal["gradient", "sign", "adagrad"] = modifier("gradient")
     """How controls move each state: by one gradient, or by the updates of Diffusion-LM's code or of its paper."""
     updates: Annotated[int, Field(ge=1, le=1000)] = modifier(3)

@@ -15,7 +15,7 @@ from penwright.engine.charts import span_item
 from penwright.errors import InputError
 from penwright.specs import unknown
 
-_FOR_ONE_LABEL, _FOR_MANY = 0.1, 0.5
+_FOR_ONE_LABEL, _FOR_MANY = 0.03, 0.35
 """The usual fluencies. A single label pulls on few tokens, and may pull harder before the text breaks."""
 
 
