@@ -93,7 +93,7 @@ def systems(kind: str, targets: list[dict]) -> dict[str, tuple[str, dict]]:
         found["absorbing"] = ("d3pm", {"control": targets})
     if kind == "semantic":
         phrases = {"control": [{"phrase": [*target.values()]} for target in targets]}
-        found |= {"as a phrase": ("diffusion-lm", phrases), "absorbing, as a phrase": ("d3pm", phrases)}
+        found["absorbing, as a phrase"] = ("d3pm", phrases)
     return found
 
 
