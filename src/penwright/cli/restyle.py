@@ -33,8 +33,8 @@ def restyle(
         text: What to rewrite.
         model: A run of `penwright train style`.
         to: The name of one of its styles.
-        alpha: Words go until the old style's probability is below this, so less changes more. By default 0.1, or 0.7
-            for a run of sst.
+        alpha: The probability that the old style may keep, so less changes more. By default 0.01, or 0.7 for a run of
+            sst.
         beta: The least share of a sentence's words to keep, by default 0.5.
         width: Fillings that are tried for each set of gaps, by default 4.
         json: Print JSON Lines.

@@ -30,7 +30,7 @@ ModelOrName: TypeAlias = "AnyModel | str | os.PathLike[str]"
 Progress: TypeAlias = Callable[[Iterable[Generation], int, str], Iterable[Generation]]
 
 DEFAULT_STRATEGIES = ("greedy", "beam:width=4", "sample:top_p=0.95", "contrastive", "auto")
-STYLE_STRATEGIES = ("restyle:alpha=0.9|0.7|0.3|0.1|0.02", "restyle:beta=0.9|0.75|0.5|0.25")
+STYLE_STRATEGIES = ("restyle:alpha=0.9|0.7|0.3|0.1|0.01|0.001", "restyle:beta=0.9|0.75|0.5|0.25")
 TRACED = 3
 """A diffusion run keeps the drafts of this many texts, for the report."""
 

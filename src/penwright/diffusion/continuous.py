@@ -139,7 +139,11 @@ class _Annealing(Chain):
             # Without noise, half the gradient has the same effect on the marginals (Song et al. 2021).
             self._state = mean = ddim_step(self._state, self._estimate, gamma_t, gamma_s)
             variance /= 2
-        if self._sheet.guidance and variance > 0 and (time := self._time(step + 1 + sampler.difference)) > sampler.release:
+        if (
+            self._sheet.guidance
+            and variance > 0
+            and (time := self._time(step + 1 + sampler.difference)) > sampler.release
+        ):
             self._guide(self._sheet.guidance, mean, variance, time)
 
     def _guide(self, guidance: Guide, mean: Tensor, variance: float, time: float) -> None:

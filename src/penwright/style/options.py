@@ -11,7 +11,7 @@ class Restyle(Options):
     name = "restyle"
 
     alpha: Annotated[float, Field(ge=0, le=1)] | None = None
-    """Words go until the old style's probability is below this, so less changes more."""
+    """The probability that the old style may keep, so less changes more. By default 0.01, or 0.7 under sst."""
     beta: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The least share of a sentence's words to keep."""
     width: Annotated[int, Field(ge=1, le=64)] = modifier(4)

@@ -1,25 +1,23 @@
 """From sentences to their words in another style, by either method."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
-
-import numpy as np
-import torch
+from typing import cast
 
 from penwright.style import scripts
-from penwright.style.classifier import log_odds
 from penwright.style.deletion import Deletion, budget, delete
 from penwright.style.english import mended
 from penwright.style.options import Restyle
+from penwright.style.ranking import Candidate, best
 from penwright.style.surface import Edit, edited, edits_between
 from penwright.style.system import Styles
 
-USUAL_ALPHA = {"sst": 0.7, "gaps": 0.1}
+USUAL_ALPHA = {"sst": 0.7, "gaps": 0.01}
 SPARE_TOKENS, _FILLING_TOKENS = 5, 16
-_ROUNDS, _DEPTHS = 2, 3
-WEIGHTS = {"style": 1.5, "fluency": 0.4, "word": 1.5, "generator": 0.5, "change": 2.5}
+_ROUNDS, _RUNNERS_UP = 2, 2
+_NEUTRAL = 0.5
+"""Gaps are made until the old style is no longer the likelier. What fills them must do the rest."""
 
 Write = Callable[[Sequence[Sequence[int]], Sequence[int], int], Sequence[Sequence[tuple[Sequence[int], float]]]]
 """From sources, the most tokens for each, and a beam's width, to each one's best texts and their log-probabilities."""
@@ -34,11 +32,6 @@ class Draft:
     """The style that it is to lose."""
     budget: int = 0
     """How many more of its words may go."""
-
-
-class _Candidate(NamedTuple):
-    edits: Sequence[Edit]
-    logprob: float
 
 
 def rewrite(
@@ -79,48 +72,26 @@ class _Rewriter:
             if not waiting:
                 break
             some = [drafts[index] for index in waiting]
-            chosen = zip(waiting, self._best(some, self._candidates(some)), strict=True)
+            found = best(self.styles, [one.words for one in some], self._candidates(some), self.target, self.alpha)
+            chosen = zip(waiting, found, strict=True)
             waiting = []
             for index, (edits, is_done) in chosen:
                 drafts[index] = _applied(drafts[index], edits)
                 waiting += [index] if edits and drafts[index].budget > 0 and not is_done else []
         return [one.words for one in drafts]
 
-    def _candidates(self, drafts: Sequence[Draft]) -> list[list[_Candidate]]:
-        lexicon, found = self.styles.lexicon, [[_Candidate((), 0.0)] for _ in drafts]
-        deletions = self._delete(drafts, 0.5)
+    def _candidates(self, drafts: Sequence[Draft]) -> list[list[Candidate]]:
+        lexicon, found = self.styles.lexicon, [[Candidate((), 0.0)] for _ in drafts]
+        deletions = self._delete(drafts, _NEUTRAL)
         asked = [(index, gaps) for index, one in enumerate(drafts) for gaps in _gap_sets(one, deletions[index])]
         sources = [scripts.gapped_source(lexicon, self.target, drafts[index].words, gaps) for index, gaps in asked]
         written = self.write(sources, [_FILLING_TOKENS] * len(sources), self.width)
         for (index, gaps), own in zip(asked, written, strict=True):
             readings = ((scripts.read_fillings(lexicon, tokens, gaps), logprob) for tokens, logprob in own)
             found[index] += [
-                _Candidate(self._tidied(drafts[index], edits), logprob) for edits, logprob in readings if edits
+                Candidate(self._tidied(drafts[index], edits), logprob) for edits, logprob in readings if edits
             ]
         return found
-
-    def _best(
-        self, drafts: Sequence[Draft], candidates: Sequence[Sequence[_Candidate]]
-    ) -> Iterator[tuple[Sequence[Edit], bool]]:
-        flat = [(one, candidate) for one, own in zip(drafts, candidates, strict=True) for candidate in own]
-        texts, classifier = [edited(one.words, candidate.edits) for one, candidate in flat], self.styles.classifier
-        logits = classifier(*self.styles.read(texts))
-        odds = log_odds(logits, classifier.tensor([self.target] * len(texts))).cpu().numpy()
-        enough = -float(torch.tensor(self.alpha).logit(1e-6))
-        scores = (
-            WEIGHTS["style"] * np.minimum(odds, enough)
-            + WEIGHTS["fluency"]
-            * self.styles.trigrams[self.target].log_probabilities([*map(self.styles.numbered, texts)])
-            + WEIGHTS["word"] * np.array([*map(len, texts)])
-            + WEIGHTS["generator"] * np.array([candidate.logprob for _, candidate in flat])
-            - WEIGHTS["change"] * np.array([_size(one.words, candidate.edits) for one, candidate in flat])
-        )
-        scores += 6 * (odds > 0)
-        start = 0
-        for own in candidates:
-            best = int(scores[start : start + len(own)].argmax())
-            yield own[best].edits, bool(odds[start + best] >= enough)
-            start += len(own)
 
     def _delete(self, drafts: Sequence[Draft], alpha: float) -> list[Deletion]:
         products, sentences = self.styles.read([one.words for one in drafts])
@@ -141,18 +112,13 @@ class _Rewriter:
 
 
 def _gap_sets(draft: Draft, deletion: Deletion) -> list[scripts.Gaps]:
-    """Several depths of the deletion, its first word with either neighbour, and the runner-up on its own."""
+    """The deletion's first word, alone and with either neighbour; its last two depths; and each runner-up alone."""
     if not (order := deletion.order):
         return []
-    sets = [order[:depth] for depth in (1, *range(max(2, len(order) - _DEPTHS + 2), len(order) + 1))]
-    sets += [[order[0], order[0] + side] for side in (-1, 1)] + [[*deletion.ranking[1:2]]]
+    sets = [order[:1], order[:-1], order, *([order[0], order[0] + side] for side in (-1, 1))]
+    sets += [[place] for place in deletion.ranking[1 : 1 + _RUNNERS_UP]]
     allowed = (places for places in sets if 0 < len(places) <= draft.budget and {*places} <= {*deletion.ranking})
     return [*dict.fromkeys(map(scripts.gaps_of, allowed))]
-
-
-def _size(words: Sequence[str], edits: Sequence[Edit]) -> float:
-    """Words lost and words added each count half. A filling may bring back what was deleted."""
-    return sum(len({*words[start:end]} ^ {*new}) for start, end, new in edits) / 2
 
 
 def _applied(draft: Draft, edits: Sequence[Edit]) -> Draft:

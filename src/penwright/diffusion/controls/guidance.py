@@ -108,7 +108,9 @@ class _Wishes:
             row[labels] = 0
         self.owners, self._items = batch.tensor(np.array([wish[:2] for wish in wishes])).unbind(1)
         self._places, self._penalties = batch.tensor(places), batch.tensor(penalties)
-        self._fluencies = batch.tensor(np.array([fluency or wish.fluency for own in asking.values() for wish in own], np.float32))
+        self._fluencies = batch.tensor(
+            np.array([fluency or wish.fluency for own in asking.values() for wish in own], np.float32)
+        )
         is_single = all(len(labels) == 1 for *_, labels in wishes)
         self._labels = self._penalties.argmax(1, keepdim=True) if is_single else None
 
