@@ -58,6 +58,17 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.name!r}, backend={self.engine.backend!r}, precision={self.engine.precision!r})"
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The model's part of each result's settings."""
+        engine = self.engine
+        return {
+            "model": self.name,
+            "backend": engine.backend,
+            "precision": engine.precision,
+            "device": str(engine.device),
+        }
+
     def generate(
         self,
         prompts: Prompt | Iterable[Prompt],
@@ -225,11 +236,5 @@ class _Run:
         model = self.model
         self.frontier: Frontier = model.engine.frontier()
         self.detokenizer, self.calibration = model.detokenizer, model.calibration
-        self.window, self.projection, engine = model.traits.window, model.projection, model.engine
+        self.window, self.projection, self.settings = model.traits.window, model.projection, model.settings
         self.companion = functools.cache(lambda other: _Run(model.companion(other)))
-        self.settings = {
-            "model": model.name,
-            "backend": engine.backend,
-            "precision": engine.precision,
-            "device": str(engine.device),
-        }

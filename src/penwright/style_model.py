@@ -20,13 +20,16 @@ from penwright.specs import unknown
 from penwright.style import surface
 from penwright.style.options import Restyle
 from penwright.style.rewriting import USUAL_ALPHA, Draft, rewrite
+from penwright.style.scripts import written
 from penwright.style.sentences import Sentence, is_fixed, sentences_of
 from penwright.style.system import Styles
 
 MOST_CHARACTERS = 100_000
 _CHARACTERS_AT_ONCE = 16_384
 _IN_STYLE = 0.7
-_APPLYING = ("to", "seed", "batch_size", "trace")
+_NOT_FOR_STYLES = [
+    name for name in GenerateKeywords.__annotations__ if name not in ("to", "seed", "batch_size", "trace")
+]
 
 
 class StyleModel:
@@ -67,9 +70,7 @@ class StyleModel:
     ) -> Iterator[Generation]:
         """Like `restyle`, but hands results over a batch at a time. Every text is checked at once."""
         settings = GenerateOptions(**options)  # type: ignore[arg-type]
-        settings.refuse(
-            [name for name in GenerateKeywords.__annotations__ if name not in _APPLYING], f"{self.name}, a style run"
-        )
+        settings.refuse(_NOT_FOR_STYLES, f"{self.name}, a style run")
         if not self.takes(chosen := parse_any_strategy(strategy)):
             raise OptionError(f"{chosen.spec} does not apply to {self.name}, a style run. Use auto or restyle.")
         asked = chosen if isinstance(chosen, Restyle) else Restyle()
@@ -134,43 +135,31 @@ class StyleModel:
     def _write(
         self, sources: Sequence[Sequence[int]], limits: Sequence[int], width: int
     ) -> list[list[tuple[Sequence[int], float]]]:
-        has_gaps = self.parts.method == "gaps"
-        traits, found = self.generator.traits, [list[tuple[Sequence[int], float]]() for _ in sources]
-        strategy, skipped = (
-            Beam(width=width, length_penalty=0) if has_gaps else Greedy(),
-            traits.forced_first is not None,
-        )
+        has_gaps, traits = self.parts.method == "gaps", self.generator.traits
+        strategy = Beam(width=width, length_penalty=0) if has_gaps else Greedy()
+        found: list[list[tuple[Sequence[int], float]]] = [[] for _ in sources]
         for limit in set(limits):
             some = [index for index, own in enumerate(limits) if own == limit]
             prompts = [[*sources[index], traits.end_tokens[0]] for index in some]
-            for place, result in enumerate(
-                self.generator.generate(prompts, strategy, samples=width, max_new_tokens=limit)
-            ):
+            results = self.generator.generate(prompts, strategy, samples=width, max_new_tokens=limit)
+            for place, result in enumerate(results):
                 if result.stop_reason == "end" or not has_gaps:
-                    tokens = result.tokens[skipped : len(result.tokens) - (result.stop_reason == "end")]
-                    found[some[place // width]].append((tokens, result.score or 0.0))
+                    found[some[place // width]].append((written(result, traits), result.score or 0.0))
         return found
 
     def _result(
         self, index: int, text: str, rewritten: Sequence[tuple[Sentence, Sequence[str]]], own: dict[str, Any]
     ) -> Generation:
-        engine, lexicon = self.generator.engine, self.parts.lexicon
+        lexicon = self.parts.lexicon
         trace = surface.pieces(text, rewritten, lexicon.spelling)
-        settings = {
-            "model": self.name,
-            "backend": engine.backend,
-            "precision": engine.precision,
-            "device": str(engine.device),
-        }
+        fixed = {"method": self.parts.method, "chat": False, "answers": True, "seed": None, "sample": 0}
         return Generation(
             id=index,
             prompt=text,
             text="".join(trace[1]),
             tokens=lexicon.spell(word for _, words in rewritten for word in words),
             stop_reason="end",
-            settings=settings
-            | own
-            | {"method": self.parts.method, "chat": False, "answers": True, "seed": None, "sample": 0},
+            settings=self.generator.settings | own | fixed,
             trace=trace,
         )
 

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
+from penwright.engine.checkpoint import Traits
+from penwright.records import Generation
 from penwright.style.lexicon import GAPS, Lexicon
 from penwright.style.surface import Edit
 
@@ -44,3 +46,8 @@ def read_fillings(lexicon: Lexicon, tokens: Sequence[int], gaps: Gaps) -> list[E
 def content_source(lexicon: Lexicon, style: int, words: Sequence[str], left: Iterable[int]) -> list[int]:
     """The paper's: the words that remain, with no sign of where others were."""
     return [lexicon.mark(style), *lexicon.spell(words[place] for place in left)]
+
+
+def written(result: Generation, traits: Traits) -> list[int]:
+    """Without the tokens that open and end it."""
+    return result.tokens[traits.forced_first is not None : len(result.tokens) - (result.stop_reason == "end")]

@@ -150,11 +150,11 @@ class Rebuilding(_Styling):
 
     def transfer_loss(self, sources: Sequence[list[int]], targets: Sequence[int], limit: int) -> Tensor:
         """The sum of -log p(target style), with each token of the greedy outputs as its mean embedding."""
-        end, skipped = self.pretrained.traits.end_tokens[0], self.pretrained.traits.forced_first is not None
-        written = self.write([[*source, end] for source in sources], Greedy(), max_new_tokens=limit)
-        outputs = [result.tokens[skipped : len(result.tokens) - (result.stop_reason == "end")] for result in written]
+        traits = self.pretrained.traits
+        results = self.write([[*source, traits.end_tokens[0]] for source in sources], Greedy(), max_new_tokens=limit)
+        outputs = [scripts.written(result, traits) for result in results]
         reading = self.read([self._example(*pair) for pair in zip(sources, outputs, strict=True)])
-        starts = np.cumsum(reading.grid.lengths) - reading.grid.lengths + skipped
+        starts = np.cumsum(reading.grid.lengths) - reading.grid.lengths + (traits.forced_first is not None)
         self.classifier.requires_grad_(False)
         try:
             vectors = reading.head(reading.features).float().softmax(1) @ self.classifier.embed.weight
