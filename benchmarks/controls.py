@@ -9,6 +9,9 @@ import penwright as pw
 
 SAMPLES = 50
 PAPER = "ddpm:steps=200,variance=small,guide=sign,updates=3"
+TO_THE_END = "ddpm:steps=56,variance=small,min_p=0.15,clamp=0.8"
+"""As the paper's steps do, it steers until the last step. `auto` gives some success up for better sentences."""
+HARDER = {"semantic": 0.03, "pos": 0.05, "tree": 0.1}
 TREE = "(S (NP * *) (VP * (NP (NP * * *) (PP * (NP * *)))) *)"
 CASES = {
     "semantic": ({"food": "Japanese"}, "content-match", 0.1, 0.01),
@@ -33,11 +36,12 @@ def race(model: pw.DiffusionModel, name: str, parser: str, turns: int) -> list[s
         return time.perf_counter() - start
 
     seconds("ddpm:steps=2", None)
-    specs = {f"{PAPER},rate={rate}": fluency, "auto": None}
+    specs = {f"{PAPER},rate={rate}": fluency, TO_THE_END: HARDER[name], "auto": None}
     taken = harness.medians({spec: functools.partial(seconds, spec, own) for spec, own in specs.items()}, turns)
     success = [next(iter(pw.evaluate(found[spec], metric.format(parser)).values())).value for spec in specs]
-    theirs, ours = taken.values()
-    return [name, f"{theirs:.1f}", f"{success[0]:.0f}", f"{ours:.1f}", f"{success[1]:.0f}", f"{theirs / ours:.1f}x"]
+    cells = [f"{share:.0f}% in {time:.1f} s" for share, time in zip(success, taken.values(), strict=True)]
+    theirs, ours, _ = taken.values()
+    return [name, *cells[:2], f"{theirs / ours:.1f}x", cells[2]]
 
 
 if __name__ == "__main__":
@@ -47,5 +51,5 @@ if __name__ == "__main__":
     options = arguments.parse_args()
     model = pw.load(options.run, device="cpu")
     print(f"{harness.machine(options.threads)}. {SAMPLES} samples.")
-    header = ["Control", "The paper's steps (s)", "Success", "auto (s)", "Success", "Speed-up"]
+    header = ["Control", "The paper's steps", "One gradient, 56 steps", "Speed-up", "`auto`"]
     harness.print_table(header, (race(model, name, options.parser, options.turns) for name in CASES))

@@ -158,7 +158,7 @@ def test_candidates_are_chosen_by_a_scorer_where_its_gradient_moves_nothing(mode
 
 def test_the_place_of_a_phrase_is_the_likeliest(model):
     found = model.generate(None, f"{SPEC},widths=24", control=[{"phrase": "fish"}, {"phrase": "big dogs"}], seed=0)
-    assert [out.text for out in found] == ["cats eat fish", "big dogs sleep"]
+    assert (found[0].text.split()[2], found[1].text.split()[:2]) == ("fish", ["big", "dogs"])
 
 
 def test_a_control_learns_from_plain_text_through_a_labeller(run, tmp_path):

@@ -222,7 +222,7 @@ def test_a_time_difference_moves_the_state_and_not_the_networks_clock(diffusion_
 
 
 def test_the_sqrt_schedule_has_the_papers_values():
-    gamma = Embedded(5, 2, 2000, 0, False, False).gamma(np.array([0, 1, 1000, 2000]) / 2000)
+    gamma = Embedded(5, 2, 2000, 0, False, False, "vectors").gamma(np.array([0, 1, 1000, 2000]) / 2000)
     assert gamma.tolist() == pytest.approx([1, 1 - 0.01464, 0.2958, 2.0e-7], rel=0.02)
     assert 1 - gamma[1] == pytest.approx(0.01464, abs=1e-5)
 
@@ -230,7 +230,7 @@ def test_the_sqrt_schedule_has_the_papers_values():
 @pytest.mark.parametrize("step", [1, 7])
 def test_diffusion_lm_has_the_papers_loss_and_it_reaches_the_embeddings(step):
     options = {"dimensions": 4, "timesteps": 10, "anchor": 0, "self_conditioning": False, "stagger": False}
-    diffusion, tokens = untrained("diffusion-lm", options), np.array([2, 0])
+    diffusion, tokens = untrained("diffusion-lm", options | {"output": "vectors"}), np.array([2, 0])
     process, denoiser = diffusion.process, diffusion.denoiser
     batch = diffusion.batch([tokens], [np.random.default_rng(0)])
     lesson = process.teach(denoiser, tokens, batch, np.array([step / 10 - 0.01]))
