@@ -29,7 +29,7 @@ class Asked(NamedTuple):
             value or None if isinstance(value := fields.get(name), kind) else None
             for name, kind in zip(cls._fields, kinds, strict=True)
         )
-        return cls(control, length, to, model if to and "from" in fields else None)  # type: ignore[arg-type]
+        return cls(control, length, to, model if to else None)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, kw_only=True)

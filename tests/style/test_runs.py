@@ -9,6 +9,7 @@ from runs import log_of, weights_of, write_lines
 from style_runs import WORDS, pile, train_style
 
 import penwright as pw
+from penwright.cli.terminal import show_changes
 from penwright.objectives.styling.objective import Rebuilding
 
 
@@ -221,3 +222,13 @@ def test_the_papers_bleu_is_a_mean_over_single_references():
         output, ["sst-bleu", "sst-self-bleu", "sst-g-bleu"], references=[references], sources=references[:1]
     )
     assert [score.value for score in found.values()] == pytest.approx([expected / 2, expected, expected / 2**0.5])
+
+
+def test_a_terminal_shows_what_was_deleted_and_added(capsys):
+    show_changes(["It was", " awful", ", was", "n't ", "it\x1b"], ["It was", " so good", ", was", " ", "it\x1b"])
+    assert capsys.readouterr().out == "  It was [-awful-]{+so good+}, was[-n't-] it\\x1b\n"
+
+
+def test_a_table_of_translations_is_not_taken_for_style_transfer(run_cli, tmp_path):
+    (table := tmp_path / "mt.csv").write_text("text,from,to,model\nein kleiner Hund läuft heim,en,de,t5\n")
+    assert "diversity" in json.loads(run_cli("evaluate", table, "--json").out)

@@ -77,7 +77,10 @@ def show_changes(before: Sequence[str], after: Sequence[str]) -> None:
                 new.strip()
             )
             line.append_text(Text.assemble(start, *marked, end or " " * new[-1:].isspace()))
-    Console(stderr=True).print(line)
+    with (console := Console()).capture() as captured:
+        console.print(line, soft_wrap=True)
+    # Only what goes through print is kept clear of a progress bar.
+    print(captured.get(), end="", flush=True)
 
 
 def with_progress(items: Iterable[_Item], total: int, description: str) -> Iterator[_Item]:

@@ -60,7 +60,8 @@ def read_parallel(
         is_result = _is_result(output) and field is None
         answers = is_result and bool(output.fields["settings"]["answers"])
         given = given if references else output.references
-        asked = Asked.of(output.fields["settings"] if _is_result(output) else output.fields)
+        # In any other table, columns called to and model need not mean a style and its run.
+        asked = Asked.of(output.fields["settings"] if _is_result(output) else {**output.fields, "model": None})
         is_verbatim = is_result and len(files) == 1
         examples.append(
             Example(output.id_or(index), text, given, source, answers, is_verbatim, asked if any(asked) else None)
@@ -77,7 +78,7 @@ def _lightened(record: Record) -> Record:
     if not _is_result(record):
         return record
     kept = {name: value for name, value in record.fields.items() if name not in ("tokens", "logprobs", "trace")}
-    settings = {name: record.fields["settings"].get(name) for name in ("answers", "infill", "from", *Asked._fields)}
+    settings = {name: record.fields["settings"].get(name) for name in ("answers", "infill", *Asked._fields)}
     return replace(record, content=kept | {"settings": settings})
 
 
