@@ -1,7 +1,6 @@
 """Absorbing sampling against one token a pass, and a training step at 30,000 tokens against a masked-LM step."""
 
 import functools
-import time
 from collections.abc import Callable
 
 import harness
@@ -26,16 +25,12 @@ PROCESSES = {
 }
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def race(contestants: dict[str, Callable[[], object]], turns: int) -> dict[str, float]:
     for work in contestants.values():
         work()
-    return harness.medians({name: functools.partial(seconds, work) for name, work in contestants.items()}, turns)
+    return harness.medians(
+        {name: functools.partial(harness.seconds, work) for name, work in contestants.items()}, turns
+    )
 
 
 def sampling(run: str, samples: int, turns: int) -> list[str]:

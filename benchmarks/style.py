@@ -1,8 +1,6 @@
 """Deletion against one pass of the classifier for each variant, and the time to restyle a file."""
 
 import functools
-import time
-from collections.abc import Callable
 
 import harness
 import torch
@@ -15,12 +13,6 @@ from penwright.style.deletion import budget, delete
 from penwright.style.sentences import sentences_of
 
 ALPHA, BETA, NAIVE = 0.7, 0.5, 100
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 @torch.no_grad()
@@ -55,7 +47,8 @@ def deletion(model: pw.StyleModel, texts: list[str], turns: int) -> list[str]:
     naive = lambda: [*map(singly, sentences[some], sources[some])]  # noqa: E731
     assert naive() == together()[some]
     taken = harness.medians(
-        {"naive": functools.partial(seconds, naive), "ours": functools.partial(seconds, together)}, turns
+        {"naive": functools.partial(harness.seconds, naive), "ours": functools.partial(harness.seconds, together)},
+        turns,
     )
     theirs, ours = len(sentences[some]) / taken["naive"], len(sentences) / taken["ours"]
     return [f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.0f}x"]
@@ -77,7 +70,7 @@ if __name__ == "__main__":
         ["A pass for each variant (sentences/s)", "Ours", "Speed-up"], [deletion(model, texts, options.turns)]
     )
     rows = (
-        [count, f"{seconds(lambda n=count: model.generate(texts[:n], to=targets[:n])):.2f}"]
+        [count, f"{harness.seconds(lambda n=count: model.generate(texts[:n], to=targets[:n])):.2f}"]
         for count in (1, 1, 10, len(texts), len(texts))
     )
     harness.print_table(["Sentences, in turn from a cold start", "Seconds"], rows)

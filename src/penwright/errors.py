@@ -34,3 +34,8 @@ class MissingExtraError(PenwrightError, ImportError):
 
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f"{feature} needs the '{extra}' extra. In penwright's folder, run: pip install '.[{extra}]'")
+
+
+def require_format(what: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise ModelError(f"{what} is in format {version}, but this penwright reads up to {newest}. Upgrade it.")

@@ -30,7 +30,7 @@ from penwright.engine.frontier import Integers, batches
 from penwright.engine.inference import inference
 from penwright.engine.teaching import MaskedLM
 from penwright.engine.teaching.head import chunks
-from penwright.errors import ModelError
+from penwright.errors import ModelError, require_format
 
 DIFFUSION_FORMAT = 1
 _PROCESSES: dict[str, type[Process]] = {
@@ -79,10 +79,7 @@ class Diffusion(nn.Module):
         if not is_diffusion(config := checkpoint.config()):
             raise ModelError(f"{checkpoint.name} is not a diffusion run. `penwright train d3pm` makes one.")
         stored = dict(config.penwright)
-        if (version := stored.pop("format")) > DIFFUSION_FORMAT:
-            raise ModelError(
-                f"The run is in format {version}, but this penwright reads up to {DIFFUSION_FORMAT}. Upgrade it."
-            )
+        require_format("The run", stored.pop("format"), DIFFUSION_FORMAT)
         blueprint = Blueprint(lengths=Lengths(**stored.pop("lengths")), **stored)
         folder = checkpoint.folder(_TOKENIZER, _WEIGHTS, f"{_MASKED_LM}/*", f"{CONTROLS_FOLDER}/*")
         masked_lm = None if blueprint.network else MaskedLM(Checkpoint(str(folder / _MASKED_LM)), device, dropout)

@@ -18,7 +18,7 @@ from transformers.utils import logging as transformers_logging
 from transformers.utils.hub import cached_file
 
 from penwright.defaults import PARSER_FILE, RUN_FILE
-from penwright.errors import ModelError, OptionError
+from penwright.errors import ModelError, OptionError, require_format
 
 MAX_TOKENS = 8192
 """The context window given to a model that states none, such as T5 or BLOOM."""
@@ -247,10 +247,7 @@ class Habits:
     @classmethod
     def of(cls, config: Any) -> "Habits":
         stored = dict(getattr(config, "penwright", None) or {})
-        if (version := stored.pop("format", MODEL_FORMAT)) > MODEL_FORMAT:
-            raise ModelError(
-                f"The model is in format {version}, but this penwright reads up to {MODEL_FORMAT}. Upgrade it."
-            )
+        require_format("The model", stored.pop("format", MODEL_FORMAT), MODEL_FORMAT)
         return cls(**stored)
 
     def store(self, config: Any) -> None:

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 import safetensors.torch
 import torch
-from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from penwright.defaults import PARSER_FILE
@@ -18,7 +17,7 @@ from penwright.engine.frontier import Integers, batches
 from penwright.engine.inference import inference
 from penwright.engine.onednn import Linear
 from penwright.engine.teaching import Grid, MaskedLM
-from penwright.errors import ModelError
+from penwright.errors import ModelError, require_format
 
 PARSER_FORMAT = 1
 _WEIGHTS, _ENCODER = "model.safetensors", "masked-lm"
@@ -32,7 +31,7 @@ class ChartParser(nn.Module):
         """Label 0 is for a span that is no constituent."""
         super().__init__()
         self.encoder, self.labels = encoder, labels
-        self.tokenizer = Tokenizer.from_str(encoder.tokenizer.backend_tokenizer.to_str())
+        self.tokenizer = encoder.plain_tokenizer()
         self.tokenizer.encode_special_tokens = True
         ends, label = Linear(encoder.model.config.hidden_size, 2 * _WIDTH), Linear(_WIDTH, len(labels))
         label.bias.detach()[0] = 1.5
@@ -42,10 +41,7 @@ class ChartParser(nn.Module):
     def open(cls, folder: Path, device: torch.device) -> Self:
         try:
             stated = json.loads((folder / PARSER_FILE).read_bytes())
-            if (version := stated["format"]) > PARSER_FORMAT:
-                raise ModelError(
-                    f"{folder} is in format {version}, but this penwright reads up to {PARSER_FORMAT}. Upgrade it."
-                )
+            require_format(folder, stated["format"], PARSER_FORMAT)
             with torch.random.fork_rng([]):
                 parser = cls(MaskedLM(Checkpoint(str(folder / _ENCODER)), device), stated["labels"])
             parser.chart.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))

@@ -57,8 +57,11 @@ def align(
             raise InputError(f"There are {size} outputs but {len(prompts)} sources. Give one for each output.")
         unpacked = [system._replace(sources=prompts, verbatim=False) for system in unpacked]
     if controls is not None:
-        controls = controls if isinstance(controls, Mapping) else listed(controls)
-        unpacked = [system._replace(asked=_given_controls(controls, system.asked)) for system in unpacked]
+        each = _given_controls(controls, size)
+        unpacked = [
+            system._replace(asked=[own._replace(control=new) for own, new in zip(system.asked, each, strict=True)])
+            for system in unpacked
+        ]
     # A system that was not steered is judged by the controls of one that was.
     common = [next(filter(any, example), Asked()) for example in zip(*(one.asked for one in unpacked), strict=True)]
     answers, asked = _common_references(unpacked), [system.sources for system in unpacked]
@@ -147,12 +150,11 @@ def _given_references(references: list[Any], size: int) -> list[tuple[str, ...]]
     return [_references(example, index) for index, example in enumerate(examples)]
 
 
-def _given_controls(controls: Wanted, carried: Sequence[Asked]) -> list[Asked]:
-    size = len(carried)
-    each = [controls] * size if isinstance(controls, Mapping) else listed(controls)
+def _given_controls(controls: Wanted, size: int) -> list[Mapping[str, Any] | None]:
+    each: list[Any] = [controls] * size if isinstance(controls, Mapping) else listed(controls)
     if len(each) != size or not all(isinstance(control, Mapping | None) for control in each):
         raise InputError(f"Give one dictionary of controls, or one for each of the {size} outputs.")
-    return [own._replace(control=control) for own, control in zip(carried, each, strict=True)]
+    return each
 
 
 def _differing(what: str, index: int) -> InputError:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +24,7 @@ _LONGEST = 128
 """A sentence of more places is parsed in parts: a parse takes their cube in time."""
 
 
-class Annotator:
+class Annotator(ABC):
     """It labels a text's places, which are what controls count."""
 
     name: str
@@ -32,8 +33,8 @@ class Annotator:
     def tags(self, texts: Iterable[str]) -> Iterator[list[str]]:
         raise OptionError(f"{self.name} is a parser, and gives no parts of speech. Name a spaCy pipeline.")
 
-    def trees(self, texts: Iterable[str]) -> Iterator[Parse]:
-        raise NotImplementedError
+    @abstractmethod
+    def trees(self, texts: Iterable[str]) -> Iterator[Parse]: ...
 
     def labelled(self, items: Iterable[Labelled], *, parses: bool) -> Iterator[Labelled]:
         ours, theirs = itertools.tee(replace(item, words=spaced_places("".join(item.words))) for item in items)

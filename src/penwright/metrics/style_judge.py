@@ -14,7 +14,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from penwright.errors import MissingExtraError, ModelError
+from penwright.errors import MissingExtraError, ModelError, require_format
 from penwright.style.sentences import sentences_of
 
 JUDGE_FILE, JUDGE_FORMAT = "judge.safetensors", 1
@@ -43,10 +43,7 @@ class StyleJudge:
         try:
             stored = safetensors.numpy.load_file(file)
             stated = json.loads(stored["stated"].tobytes())
-            if (version := stated["format"]) > JUDGE_FORMAT:
-                raise ModelError(
-                    f"{file} is in format {version}, but this penwright reads up to {JUDGE_FORMAT}. Upgrade it."
-                )
+            require_format(file, stated["format"], JUDGE_FORMAT)
             vectorizer = _vectorizer(vocabulary=stated["terms"])
             vectorizer.idf_ = stored["idf"]
             return cls(stated["names"], vectorizer, stored["weights"])

@@ -1,6 +1,7 @@
 """Whether texts meet the controls that they were written under, judged from outside (Li et al. 2022)."""
 
 import collections
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -25,11 +26,11 @@ class _Success(SummedMetric):
     counts_places: ClassVar[bool] = True
     """They count from the start of a prompt that was continued."""
 
-    def wanted(self, controls: Controls) -> Sequence[Any]:
-        raise NotImplementedError
+    @abstractmethod
+    def wanted(self, controls: Controls) -> Sequence[Any]: ...
 
-    def successes(self, texts: list[str], wanted: list[Sequence[Any]]) -> Iterator[float]:
-        raise NotImplementedError
+    @abstractmethod
+    def successes(self, texts: list[str], wanted: list[Sequence[Any]]) -> Iterator[float]: ...
 
     def statistics(self, corpus: Corpus) -> Floats:
         wanted, statistics = self._wanted(corpus), np.zeros((len(corpus), 2))

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import re
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -141,8 +142,8 @@ class _Geometric(SummedMetric):
 
     bounds: ClassVar[tuple[float, float]] = (0.0, 100.0)
 
-    def parts(self) -> tuple[SummedMetric, SummedMetric]:
-        raise NotImplementedError
+    @abstractmethod
+    def parts(self) -> tuple[SummedMetric, SummedMetric]: ...
 
     def statistics(self, corpus: Corpus) -> Floats:
         return np.hstack([part.statistics(corpus) for part in self.parts()])

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
 
 from penwright.data.labels import Labelled, read_trees
 from penwright.engine.charts import span_counts
@@ -46,8 +45,7 @@ class _ParserGroundwork(Groundwork):
         self._encoder = MaskedLM(checkpoint, device, settings.dropout)
         self.fingerprint = fingerprint(self._encoder)
         self.max_length = min(settings.max_length or _LENGTH, self._encoder.window)
-        tokenizer = Tokenizer.from_str(self._encoder.tokenizer.backend_tokenizer.to_str())
-        self._framer = LabelFramer(tokenizer, self.max_length)
+        self._framer = LabelFramer(self._encoder.plain_tokenizer(), self.max_length)
 
     def read(self, names: Sequence[str]) -> Iterator[Labelled]:
         return read_trees(getattr(self.settings, names[0]), self._method.labels, self.settings.encoding)

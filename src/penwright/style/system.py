@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from penwright.engine.frontier import Integers
-from penwright.errors import ModelError
+from penwright.errors import ModelError, require_format
 from penwright.style.classifier import Classifier
 from penwright.style.fluency import UNKNOWN, Trigrams
 from penwright.style.lexicon import Lexicon
@@ -32,10 +32,7 @@ class Styles:
     def open(cls, folder: Path, tokenizer: Any, device: torch.device) -> Self:
         try:
             stated = json.loads((folder / "styles.json").read_bytes())
-            if (version := stated["format"]) > STYLE_FORMAT:
-                raise ModelError(
-                    f"{folder} is in format {version}, but this penwright reads up to {STYLE_FORMAT}. Upgrade it."
-                )
+            require_format(folder, stated["format"], STYLE_FORMAT)
             weights, names = safetensors.torch.load_file(folder / "classifier.safetensors"), stated["names"]
             with torch.device("meta"):
                 classifier = Classifier(len(weights["embed.weight"]), len(names))

@@ -17,7 +17,7 @@ from penwright.diffusion.denoiser import Transformer
 from penwright.engine.charts import span_counts, span_ends, span_states
 from penwright.engine.frontier import Integers
 from penwright.engine.onednn import Linear
-from penwright.errors import ModelError
+from penwright.errors import ModelError, require_format
 
 CONTROLS_FOLDER, CONTROL_FORMAT = "controls", 1
 
@@ -103,10 +103,7 @@ def open_classifier(run: Path, kind: str, latents: Latents, device: torch.device
         return None
     try:
         stated = json.loads((folder / "config.json").read_bytes())
-        if (version := stated.pop("format")) > CONTROL_FORMAT:
-            raise ModelError(
-                f"{folder} is in format {version}, but this penwright reads up to {CONTROL_FORMAT}. Upgrade it."
-            )
+        require_format(folder, stated.pop("format"), CONTROL_FORMAT)
         if stated.pop("latents") != latents.fingerprint:
             raise ModelError(f"{folder} was trained on another run's vectors. Delete it, and train that control again.")
         with torch.random.fork_rng([]), torch.inference_mode(False):

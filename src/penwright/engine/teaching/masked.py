@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
@@ -50,6 +51,10 @@ class MaskedLM(nn.Module):
             visible = nn.functional.pad(real, (2, 0), value=True).long()
             found.append(self._body[0](input_ids=framed, attention_mask=visible)[0][:, 1:-1])
         return grid.unpad(found)
+
+    def plain_tokenizer(self) -> Tokenizer:
+        """A copy, which its user may configure."""
+        return Tokenizer.from_str(self.tokenizer.backend_tokenizer.to_str())
 
     def export(self, folder: Path) -> None:
         with quiet():

@@ -181,7 +181,7 @@ class _DiffusionGroundwork(Groundwork):
         if self._earlier:
             return self._earlier.vocabulary
         if self._masked_lm:
-            return Vocabulary(Tokenizer.from_str(self._masked_lm.tokenizer.backend_tokenizer.to_str()))
+            return Vocabulary(self._masked_lm.plain_tokenizer())
         if (name := self._method.tokenizer) in (None, *get_args(Unit)):
             return None
         try:
