@@ -40,7 +40,7 @@ $(BIN)/pip .peers/bin/pip:
 	touch $@
 
 .venv/all.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[parquet,train,images,spacy,tensorboard,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[parquet,train,serve,ray,images,spacy,tensorboard,dev]'
 	touch $@ .venv/base.installed
 
 .peers/installed: benchmarks/peers.txt | .peers/bin/pip
