@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import gc
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -50,6 +51,15 @@ class InputArguments:
             return rows
         raise InputError(f"{self._name} has no prompts.")
 
+    def scan(self, typed: Sequence[str] = ()) -> Iterable["Row | InputError"]:
+        """The same rows as a stream, in which a bad row's error takes its place."""
+        from penwright.data import scan_rows
+
+        # A row's references may lie anywhere in the file, so those need all of it at once.
+        if self.input is None or typed or self.target is not None or self.target_field:
+            return self.read(typed)
+        return scan_rows(self.input, field=self.field, encoding=self.encoding)
+
     @contextlib.contextmanager
     def naming_lines(self, rows: Sequence["Row"]) -> Iterator[None]:
         """Let a complaint about one of these rows say where in the file it is."""
@@ -58,7 +68,11 @@ class InputArguments:
         except PromptError as error:
             if self.input is None:
                 raise
-            raise InputError(f"{self._name}, line {rows[error.index].line}: {error.reason}") from None
+            raise InputError(f"{rows[error.index].place}: {error.reason}") from None
+
+    @property
+    def files(self) -> list[str]:
+        return [name for name in (self.input, self.target) if name is not None]
 
     def _rows(self, path: str) -> list["Row"]:
         from penwright.data import read_rows
@@ -122,20 +136,25 @@ class DiffusionArguments:
     fluency: float | None = None
     """Its weight against the controls. Less steers harder. By default 0.35 for pos and tree, and otherwise 0.03."""
 
-    def read(self, typed: Sequence[str], source: InputArguments) -> tuple[list["Row"] | None, "GenerateKeywords"]:
-        """The rows, and the options that go with them. None is for texts that start from nothing."""
-        from penwright.options import GenerateKeywords, GenerateOptions, require_gaps
+    def keywords(self) -> "GenerateKeywords":
+        """The options that all rows share, checked before any model is loaded."""
+        from penwright.options import GenerateKeywords, GenerateOptions
 
         GenerateOptions(length=self.length, fluency=self.fluency)
-        options = GenerateKeywords(
-            length=self.length, fluency=self.fluency, control=(common := _controls(self.control or ())) or None
-        )
+        return GenerateKeywords(length=self.length, fluency=self.fluency, control=self._controls or None)
+
+    def read(self, typed: Sequence[str], source: InputArguments) -> tuple[list["Row"] | None, "GenerateKeywords"]:
+        """The rows, and the options that go with them. None is for texts that start from nothing."""
+        from penwright.data.controls import own_controls
+        from penwright.options import require_gaps
+
+        options = self.keywords()
         has_prompts = bool(typed) or source != InputArguments()
         if self.infill and has_prompts:
             raise OptionError("Give prompts or --infill, not both. A prompt may have gaps too.")
         rows = source.read(require_gaps(self.infill or ()) or typed) if self.infill or has_prompts else None
-        if any(each := [_own_controls(row) for row in rows or ()]):
-            options["control"] = [common | own for own in each]
+        if any(each := [own_controls(row.fields) for row in rows or ()]):
+            options["control"] = [self._controls | own for own in each]
         if not self.image:
             return rows, options
         if rows and len(rows) > 1:
@@ -146,22 +165,45 @@ class DiffusionArguments:
         options["image"] = [row.id for row in pictures]
         return [dataclasses.replace(row, value=rows[0].value if rows else "") for row in pictures], options
 
+    def scan(self, typed: Sequence[str], source: InputArguments) -> Iterable["Row | InputError"]:
+        """The same rows, as a stream if they are those of --input."""
+        return (self.read(typed, source)[0] or ()) if self.infill or self.image else source.scan(typed)
 
-def _controls(given: Sequence[str]) -> dict[str, Any]:
-    found: dict[str, list[str]] = {}
-    for control in given:
-        name, _, value = (part.strip() for part in control.partition("="))
-        if not (name and value):
-            raise OptionError(f"The control {control!r:.60} should be KIND=VALUE, as in food=Japanese.")
-        found.setdefault(name, []).append(value)
-    return {name: values if len(values) > 1 else values[0] for name, values in found.items()}
+    @property
+    def _controls(self) -> dict[str, Any]:
+        from penwright.data.controls import parse_controls
+
+        return parse_controls(self.control or ())
 
 
-def _own_controls(row: "Row") -> dict[str, Any]:
-    own = next((value for name, value in row.fields.items() if name.strip().lower() == "control"), None)
-    if isinstance(own, str) and "=" in own:
-        return _controls([*filter(str.strip, own.split(";"))])
-    return own if isinstance(own, dict) else {}
+@Parameter(name="*", group="Output")
+@dataclass(frozen=True, kw_only=True)
+class OutputArguments:
+    json: bool = False
+    """Print JSON Lines."""
+    output: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None
+    """Write JSON Lines to this file. With --input, bad rows are skipped and the same command resumes."""
+    overwrite: bool = False
+    """Replace the output file if it exists, and start from the first row."""
+    ray: Annotated[list[str] | None, Parameter(consume_multiple=(0, 1))] = None
+    """Spread --input over Ray's actors: on this machine, or on the cluster whose address follows."""
+    workers: int | None = None
+    """Ray's actors, each with a model. By default one for each GPU, or else for each core."""
+
+    @property
+    def is_text(self) -> bool:
+        return not self.json and self.output is None
+
+    def is_job(self, *, reads_files: bool) -> bool:
+        """Whether the results go from files to a file, as a job that can be resumed."""
+        from penwright.data.journal import can_be_resumed
+
+        is_job = reads_files and self.output is not None and can_be_resumed(self.output)
+        if self.ray is not None and not is_job:
+            raise OptionError("--ray needs --input, and a file as --output.")
+        if self.ray is None and self.workers is not None:
+            raise OptionError("--workers applies only together with --ray.")
+        return is_job
 
 
 @Parameter(name="*", group="Loading")

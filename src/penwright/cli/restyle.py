@@ -1,14 +1,12 @@
 """`penwright restyle`."""
 
+import dataclasses
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from cyclopts import Parameter
-
-from penwright.cli.arguments import InputArguments, LoadingArguments
-from penwright.cli.results import deliver, of_rows
+from penwright.cli.arguments import InputArguments, LoadingArguments, OutputArguments
+from penwright.cli.results import deliver, of_rows, run_as_job
 from penwright.cli.terminal import show, show_changes
 from penwright.errors import OptionError
 from penwright.records import Generation
@@ -23,9 +21,7 @@ def restyle(
     width: int | None = None,
     source: InputArguments = InputArguments(),
     loading: LoadingArguments = LoadingArguments(),
-    json: Annotated[bool, Parameter(group="Output")] = False,
-    output: Annotated[Path | None, Parameter(group="Output")] = None,
-    overwrite: Annotated[bool, Parameter(group="Output")] = False,
+    destination: OutputArguments = OutputArguments(),  # noqa: B008
 ) -> None:
     """Rewrite texts in another style. A terminal also shows what was deleted and added.
 
@@ -37,24 +33,32 @@ def restyle(
             sst.
         beta: The least share of a sentence's words to keep, by default 0.5.
         width: Fillings that are tried for each set of gaps, by default 4.
-        json: Print JSON Lines.
-        output: Write JSON Lines to this file.
-        overwrite: Replace the output file if it exists.
     """
     from penwright.style.options import Restyle
 
     given = {"alpha": alpha, "beta": beta, "width": width}
     strategy = Restyle(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
+
+    def load() -> Any:
+        if (loaded := loading.load(model)).kind != "style":
+            raise OptionError(f"{model} is not a style run. `penwright train style` makes one.")
+        return loaded
+
+    if destination.is_job(reads_files=bool(source.input)):
+        from penwright.batch import Job, requests_of
+
+        job = Job(model=model, strategy=strategy, options={"to": to}, loading=dataclasses.asdict(loading), load=load)
+        run_as_job(job, requests_of(source.scan(text), with_controls=False), source, destination, "Restyling")
+        return
+
     rows = source.read(text)
 
     def results() -> Iterator[Generation]:
-        if (loaded := loading.load(model)).kind != "style":
-            raise OptionError(f"{model} is not a style run. `penwright train style` makes one.")
-        yield from of_rows(loaded.generate_lazily([row.value for row in rows], strategy, to=to), rows, 1, "Restyling")
+        yield from of_rows(load().generate_lazily([row.value for row in rows], strategy, to=to), rows, 1, "Restyling")
 
     with source.naming_lines(rows):
-        if json or output is not None:
-            deliver(results(), output, echo=json, overwrite=overwrite)
+        if not destination.is_text:
+            deliver(results(), destination)
             return
         for result in results():
             show(result.text)

@@ -85,11 +85,16 @@ def show_changes(before: Sequence[str], after: Sequence[str]) -> None:
 
 def with_progress(items: Iterable[_Item], total: int, description: str) -> Iterator[_Item]:
     """Show a progress bar while `items` are consumed, if standard error is a terminal."""
+    with counting_bar(description) as bar:
+        yield from bar.track(items, total=total)
+
+
+def counting_bar(description: str) -> "Progress":
     from rich import progress
 
-    columns = (progress.TextColumn(description, markup=False), progress.BarColumn(), progress.MofNCompleteColumn())
-    with progress_bar(*columns) as bar:
-        yield from bar.track(items, total=total)
+    return progress_bar(
+        progress.TextColumn(description, markup=False), progress.BarColumn(), progress.MofNCompleteColumn()
+    )
 
 
 def progress_bar(*columns: "ProgressColumn") -> "Progress":

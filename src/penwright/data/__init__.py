@@ -2,7 +2,7 @@
 
 from penwright.data.lines import MAX_LINE_LENGTH
 from penwright.data.parallel import Example, read_parallel
-from penwright.data.rows import Row, read_records, read_rows
+from penwright.data.rows import Row, read_records, read_rows, scan_rows
 from penwright.data.writing import check_writable, write_csv, write_jsonl, write_text
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "read_parallel",
     "read_records",
     "read_rows",
+    "scan_rows",
     "write_csv",
     "write_jsonl",
     "write_text",

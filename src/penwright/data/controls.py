@@ -8,7 +8,7 @@ from numbers import Number
 from typing import Any, Self
 
 from penwright.data.record import fold
-from penwright.errors import InputError
+from penwright.errors import InputError, OptionError
 
 NAMES = ("length", "phrase", "pos", "tree", "span")
 """Any other name is an attribute's."""
@@ -50,6 +50,24 @@ class Controls:
                 case _:
                     controls.attributes += [(name, text) for text in texts]
         return controls
+
+
+def parse_controls(given: Sequence[str]) -> dict[str, Any]:
+    found: dict[str, list[str]] = {}
+    for control in given:
+        name, _, value = (part.strip() for part in control.partition("="))
+        if not (name and value):
+            raise OptionError(f"The control {control!r:.60} should be KIND=VALUE, as in food=Japanese.")
+        found.setdefault(name, []).append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in found.items()}
+
+
+def own_controls(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that a row asks for: an object, or in a table several with ; between."""
+    own = next((value for name, value in fields.items() if name.strip().lower() == "control"), None)
+    if isinstance(own, str) and "=" in own:
+        return parse_controls([*filter(str.strip, own.split(";"))])
+    return own if isinstance(own, dict) else {}
 
 
 def stated(control: Mapping[str, Any]) -> dict[str, Any]:

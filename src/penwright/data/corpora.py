@@ -98,6 +98,7 @@ def read_sources(
             tuple(text for one in group for text in one.targets),
             record.line,
             record.fields,
+            record.place,
         )
         for index, group in enumerate(groups.values())
         for record, source, _ in group[:1]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from penwright.data.lines import Lines, display_name, line_place
-from penwright.data.record import Record
+from penwright.data.lines import Lines, display_name, line_place, sound
+from penwright.data.record import Record, attempt
 from penwright.errors import InputError
 from penwright.records import RESULT_FORMAT
 
@@ -18,22 +18,23 @@ MAX_NESTING = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def read_json_lines(path: str | Path, lines: Lines) -> Iterator[Record]:
-    for number, line in lines:
-        if line.strip():
-            yield _checked(Record(line_place(path, number), number, parse_json(line.strip(), path, number)))
+def read_json_lines(path: str | Path, lines: Lines) -> Iterator[Record | InputError]:
+    def record(number: int, line: str) -> Record:
+        return _checked(Record(line_place(path, number), number, parse_json(sound(line).strip(), path, number)))
+
+    return (attempt(record, number, line) for number, line in lines if line.strip())
 
 
-def read_json_document(path: str | Path, lines: Lines) -> Iterator[Record]:
+def read_json_document(path: str | Path, lines: Lines) -> Iterator[Record | InputError]:
     parts, length = [], 0
     for _, line in lines:
-        parts.append(line)
+        parts.append(sound(line))
         length += len(line)
         if length > MAX_DOCUMENT_LENGTH:
             raise InputError(f"{display_name(path)}: over {MAX_DOCUMENT_LENGTH:,} characters. Save it as JSON Lines.")
     document = parse_json("".join(parts), path, 1)
     for number, item in enumerate(document if isinstance(document, list) else [document], 1):
-        yield _checked(Record(f"{display_name(path)}, item {number}", number, item))
+        yield attempt(_checked, Record(f"{display_name(path)}, item {number}", number, item))
 
 
 def parse_json(text: str, path: str | Path, first_line: int) -> Any:

@@ -58,7 +58,7 @@ def read_pictures(path: str) -> list[Row]:
     }
     for item in read_captions(path) if is_folder else ():
         found.setdefault(item.picture, []).extend(item.captions)
-    return [Row(str(picture), "", tuple(captions), 0, {}) for picture, captions in found.items()]
+    return [Row(str(picture), "", tuple(captions), 0, {}, str(picture)) for picture, captions in found.items()]
 
 
 def open_picture(picture: Any, size: int) -> Any:

@@ -3,15 +3,28 @@
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from penwright.errors import InputError
 from penwright.records import Prompt
 
 REFERENCE_FIELDS = ("references", "reference")
+
+_Arguments = ParamSpec("_Arguments")
+_Read = TypeVar("_Read")
+
+
+def attempt(
+    read: Callable[_Arguments, _Read], *arguments: _Arguments.args, **options: _Arguments.kwargs
+) -> _Read | InputError:
+    """What `read` gives, or else its complaint, so that one bad row does not end a stream of them."""
+    try:
+        return read(*arguments, **options)
+    except InputError as error:
+        return error
 
 
 @lru_cache(maxsize=1024)

@@ -1,19 +1,22 @@
 """The one reader: any supported file as a stream of rows."""
 
+import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from penwright.data.json_files import MAX_DOCUMENT_LENGTH, read_json_document, read_json_lines
-from penwright.data.lines import MAX_LINE_LENGTH, is_gzipped, line_place, read_lines
-from penwright.data.record import Record
+from penwright.data.lines import MAX_LINE_LENGTH, Lines, is_gzipped, line_place, read_lines, scan_lines, sound
+from penwright.data.record import Record, attempt
 from penwright.data.tables import read_parquet, read_table
 from penwright.errors import InputError
 from penwright.records import Prompt
 
+_Item = TypeVar("_Item")
+_PROMPT_FIELDS = ("prompt", "text", "messages")
 _OBJECT_LINE = re.compile(r'\s*\{\s*".*\}\s*$')
 _RESULT_LINE = re.compile(r'\{"format": ?\d+,')
 
@@ -28,13 +31,15 @@ class Row:
     """Where the row starts, from 1. In Parquet and in a JSON array, its position."""
     fields: Mapping[str, Any]
     """The whole record; empty for plain text."""
+    place: str = dataclasses.field(default="", compare=False)
+    """The file and line, as error messages give them."""
 
 
 def read_rows(
     path: str | Path,
     *,
     field: str | None = None,
-    default_fields: Sequence[str] = ("prompt", "text", "messages"),
+    default_fields: Sequence[str] = _PROMPT_FIELDS,
     encoding: str = "utf-8",
 ) -> Iterator[Row]:
     """Stream the rows of a file, or of standard input for `-`, skipping blank lines.
@@ -42,10 +47,32 @@ def read_rows(
     A row's value is its `field`, or without one the first of `default_fields` that it has.
     """
     names = default_fields if field is None else [field]
-    records = (record for record in read_records(path, names, encoding) if not record.blank)
-    for index, record in enumerate(records):
+    return _raising(_rows(_records(path, names, encoding, read_lines), field, names))
+
+
+def scan_rows(path: str | Path, *, field: str | None = None, encoding: str = "utf-8") -> Iterator[Row | InputError]:
+    """Like `read_rows`, but a bad row's error takes its place. Only a fault of the whole file is raised."""
+    names = _PROMPT_FIELDS if field is None else [field]
+    return _rows(_records(path, names, encoding, scan_lines), field, names)
+
+
+def _rows(
+    records: Iterable[Record | InputError], field: str | None, names: Sequence[str]
+) -> Iterator[Row | InputError]:
+    def row(index: int, record: Record) -> Row:
         require_field(record, field)
-        yield Row(record.id_or(index), record.prompt(names), record.references, record.line, record.fields)
+        value = record.prompt(names)
+        return Row(record.id_or(index), value, record.references, record.line, record.fields, record.place)
+
+    for index, record in enumerate(one for one in records if isinstance(one, InputError) or not one.blank):
+        yield record if isinstance(record, InputError) else attempt(row, index, record)
+
+
+def _raising(items: Iterable[_Item | InputError]) -> Iterator[_Item]:
+    for item in items:
+        if isinstance(item, InputError):
+            raise item
+        yield item
 
 
 def require_field(record: Record, field: str | None) -> None:
@@ -60,13 +87,24 @@ def read_records(
 
     `as_corpus` knows JSON Lines under any name. Without `has_tables`, a TSV file is lines of text.
     """
+    return _raising(_records(path, wanted, encoding, read_lines, as_corpus, has_tables))
+
+
+def _records(
+    path: str | Path,
+    wanted: Sequence[str],
+    encoding: str,
+    lines_of: Callable[[str | Path, str, int], Lines],
+    as_corpus: bool = False,
+    has_tables: bool = True,
+) -> Iterator[Record | InputError]:
     suffix = Path(Path(path).stem if is_gzipped(path) else path).suffix.lower()
     if suffix == ".parquet":
         return read_parquet(path)
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save the sheet as CSV.")
 
-    lines = read_lines(path, encoding, MAX_DOCUMENT_LENGTH if suffix == ".json" else MAX_LINE_LENGTH)
+    lines = lines_of(path, encoding, MAX_DOCUMENT_LENGTH if suffix == ".json" else MAX_LINE_LENGTH)
     top, first = [], ""
     for number, line in lines:
         top.append((number, line))
@@ -82,4 +120,8 @@ def read_records(
     # Results are known under any name: scored as plain text, they would give plausible wrong numbers.
     if (_OBJECT_LINE if as_corpus or str(path) == "-" else _RESULT_LINE).match(first):
         return read_json_lines(path, lines)
-    return (Record(line_place(path, n), n, line.removesuffix("\n"), blank=not line.strip()) for n, line in lines)
+    return (attempt(_text_record, path, number, line) for number, line in lines)
+
+
+def _text_record(path: str | Path, number: int, line: str) -> Record:
+    return Record(line_place(path, number), number, sound(line).removesuffix("\n"), blank=not line.strip())

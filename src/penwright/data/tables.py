@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from penwright.data.json_files import parse_json
-from penwright.data.lines import MAX_LINE_LENGTH, Lines, line_place
-from penwright.data.record import REFERENCE_FIELDS, Record, fold, quoted
+from penwright.data.lines import MAX_LINE_LENGTH, Lines, line_place, sound
+from penwright.data.record import REFERENCE_FIELDS, Record, attempt, fold, quoted
 from penwright.errors import InputError, MissingExtraError
 
 HEADER_WITHIN_LINES = 20
@@ -28,18 +28,22 @@ class _Header(NamedTuple):
     """Whether a space follows each delimiter. Otherwise a text's leading space is part of it."""
 
 
-def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter: str) -> Iterator[Record]:
+def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter: str) -> Iterator[Record | InputError]:
     """The rows under the header that names one of the `wanted` columns."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     top = list(islice(lines, HEADER_WITHIN_LINES))
     header = _find_header(path, top, wanted, delimiter)
+    sound(top[header.line - 1][1])
     last_named = max(column for column, name in enumerate(header.names) if name)
-    for number, cells in _split_rows(path, chain(top[header.line :], lines), header):
+
+    def record(number: int, cells: list[str], own_lines: list[str]) -> Record | None:
+        for line in own_lines:
+            sound(line)
         stripped = [cell.strip() for cell in cells]
         is_empty_text = cells == [""] and len(header.names) == 1
         is_header_again = last_named > 0 and stripped == header.names
         if is_header_again or not (any(stripped) or is_empty_text):
-            continue
+            return None
         if len(cells) != len(header.names) or any(stripped[last_named + 1 :]):
             columns = last_named + 1 if len(cells) == len(header.names) else len(header.names)
             raise InputError(
@@ -48,7 +52,11 @@ def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter:
             )
         fields = {name: _value(name, cell, path, number) for name, cell in zip(header.names, cells, strict=True)}
         fields.pop("", None)
-        yield Record(line_place(path, number), number, fields)
+        return Record(line_place(path, number), number, fields)
+
+    for row in _split_rows(path, chain(top[header.line :], lines), header):
+        if found := row if isinstance(row, InputError) else attempt(record, *row):
+            yield found
 
 
 def _find_header(path: str | Path, top: list[tuple[int, str]], wanted: Sequence[str], usual: str) -> _Header:
@@ -72,19 +80,33 @@ def _find_header(path: str | Path, top: list[tuple[int, str]], wanted: Sequence[
     return header
 
 
-def _split_rows(path: str | Path, lines: Lines, header: _Header) -> Iterator[tuple[int, list[str]]]:
-    continuation = (line for _, line in lines)
-    for number, line in lines:
+def _split_rows(
+    path: str | Path, lines: Lines, header: _Header
+) -> Iterator[tuple[int, list[str], list[str]] | InputError]:
+    """Each row's number, its cells, and the lines that it takes."""
+    taken, put_back = list[tuple[int, str]](), list[tuple[int, str]]()
+
+    def texts() -> Iterator[str]:
+        while numbered := put_back.pop() if put_back else next(lines, None):
+            taken.append(numbered)
+            yield numbered[1]
+
+    while line := next(texts(), None):
         if header.delimiter == "\t":  # Most programs write TSV with no quoting at all.
             line = _TSV_QUOTES.sub(lambda cell: '"' + cell[1].replace('"', '""') + '"' if cell[1] else cell[0], line)
-        row = chain([line], continuation)
+        number, row = taken[0][0], chain([line], texts())
         try:
-            yield number, next(csv.reader(row, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True))
+            cells = next(csv.reader(row, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True))
         except csv.Error as error:
-            raise InputError(
+            # A quote that is never closed must not take the rows after it along.
+            put_back += reversed(taken[1:])
+            yield InputError(
                 f"{line_place(path, number)}: a quoted text does not end where its cell does ({error}). "
                 'Put double quotes round the whole text, and write each quote inside it as "".'
-            ) from error
+            )
+        else:
+            yield number, cells, [text for _, text in taken]
+        taken.clear()
 
 
 def _value(name: str, cell: str, path: str | Path, number: int) -> Any:

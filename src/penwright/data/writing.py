@@ -26,7 +26,7 @@ def write_jsonl(path: str | Path, rows: Iterable[Mapping[str, Any]], *, overwrit
     and each row is flushed, so that an interrupted run keeps all that it finished.
     """
     path = Path(path)
-    with _explaining_failure(path):
+    with explaining_failure(path):
         if not overwrite and path.is_file() and path.stat().st_size:
             raise InputError(f"{path} already exists. Choose another name, or ask to overwrite it.")
         is_new = not path.exists()
@@ -38,41 +38,44 @@ def write_jsonl(path: str | Path, rows: Iterable[Mapping[str, Any]], *, overwrit
         if is_new:
             path.unlink()
         raise
-    with _explaining_failure(path):
+    with explaining_failure(path):
         file = open_binary(path, "wb")
     count = 0
     try:
         for row in itertools.chain(first, rows):
-            # A lone surrogate has no UTF-8 form, and its backslash form is its JSON escape.
-            line = f"{json.dumps(dict(row), ensure_ascii=False)}\n".encode(errors="backslashreplace")
-            with _explaining_failure(path):
-                file.write(line)
+            with explaining_failure(path):
+                file.write(json_line(row))
                 file.flush()
             count += 1
     finally:
-        with _explaining_failure(path):
+        with explaining_failure(path):
             file.close()
     return count
+
+
+def json_line(row: Mapping[str, Any]) -> bytes:
+    # A lone surrogate has no UTF-8 form, and its backslash form is its JSON escape.
+    return f"{json.dumps(dict(row), ensure_ascii=False)}\n".encode(errors="backslashreplace")
 
 
 def write_csv(path: str | Path, rows: Iterable[Sequence[str]]) -> None:
     """Write a new file that spreadsheets open as UTF-8, and in which they find no formula."""
     path = Path(path)
-    with _explaining_failure(path), path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:
+    with explaining_failure(path), path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:
         csv.writer(file).writerows([_FORMULA_START.sub(r"\1'", _visible(cell)) for cell in row] for row in rows)
 
 
 def write_text(path: str | Path, text: str, *, replaces: str) -> None:
     """Write a new file, or replace one that starts with `replaces`."""
     check_writable(path, replaces=replaces)
-    with _explaining_failure(Path(path)):
+    with explaining_failure(Path(path)):
         Path(path).write_text(_visible(text), encoding="utf-8", errors="replace")
 
 
 def check_writable(path: str | Path, *, replaces: str | None = None) -> None:
     """Fail now, and not after long work, unless `path` can be made or is a file that starts with `replaces`."""
     path = Path(path)
-    with _explaining_failure(path):
+    with explaining_failure(path):
         if not path.exists():
             path.touch(exist_ok=False)
             path.unlink()
@@ -89,8 +92,8 @@ def _visible(text: str) -> str:
 
 
 @contextmanager
-def _explaining_failure(path: Path) -> Iterator[None]:
+def explaining_failure(path: Path, advice: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot write {path}: {error.strerror}.{advice}") from error
