@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from penwright.defaults import VERSION
 
 if TYPE_CHECKING:
+    from penwright import hf as hf
     from penwright.comparison import compare as compare
     from penwright.decoding.filters import History as History
     from penwright.decoding.strategies import MBR as MBR
@@ -107,10 +108,12 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "hf":
+        return importlib.import_module("penwright.hf")
     if name not in _HOMES:
         raise AttributeError(f"module 'penwright' has no attribute {name!r}")
     return getattr(importlib.import_module(f"penwright.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "hf", "__version__"]

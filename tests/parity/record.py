@@ -1,12 +1,14 @@
-"""Records what transformers 4.55.4 generates, for `test_parity.py`. `make parity` runs it in the peers' environment."""
+"""Records what transformers 4.55.4 generates, for the tests here. `make parity` runs it in the peers' environment."""
 
 import json
 from pathlib import Path
 
 import torch
 import transformers
+from parity import calls
 
 NEW_TOKENS = 40
+CALLED_FAMILIES = ("gpt2", "llama", "t5", "bart")
 STRATEGIES = {
     "greedy": {},
     "greedy:no_repeat_ngram=3": {"no_repeat_ngram_size": 3},
@@ -71,7 +73,16 @@ def record(name):
             yield {"model": name, "prompt": prompt, "strategy": spec, "max_new_tokens": NEW_TOKENS, "tokens": tokens}
 
 
+def record_calls(family):
+    for name, arguments in calls.calls(family):
+        yield {"family": family, "call": name, **calls.summary(calls.model_of(family).generate(**arguments))}
+
+
+def write(name, cases):
+    Path(__file__).with_name(name).write_text("".join(json.dumps(case) + "\n" for case in cases))
+
+
 if __name__ == "__main__":
     assert transformers.__version__ == "4.55.4"
-    lines = [json.dumps(case) + "\n" for name in PROMPTS for case in record(name)]
-    Path(__file__).with_name("transformers-4.55.4.jsonl").write_text("".join(lines))
+    write("calls-4.55.4.jsonl", [case for family in CALLED_FAMILIES for case in record_calls(family)])
+    write("transformers-4.55.4.jsonl", [case for name in PROMPTS for case in record(name)])

@@ -61,7 +61,7 @@ class Engine:
         self._start_token = start_token
         self.stock = model
         self._follow = follow
-        self._version = _version(model) if follow else None
+        self._version = weights_version(model) if follow else None
         self._waiting = self._choices[0] == "compiled" and len(self._choices) > 1 and not kernel_cache.is_ready()
         self._choose()
         if self._waiting:
@@ -71,7 +71,7 @@ class Engine:
         """A frontier for one run. Runs may be interleaved, each on its own."""
         if self._waiting and kernel_cache.is_ready():
             self.warm_up()
-        if self._follow and (version := _version(self.stock)) != self._version:
+        if self._follow and (version := weights_version(self.stock)) != self._version:
             self._version = version
             self._choose()
         return self._open()
@@ -174,7 +174,7 @@ def converted(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
 
 
 @torch.no_grad()
-def _version(model: Any) -> object:
+def weights_version(model: Any) -> object:
     """torch counts most changes to a tensor. Those by a fused optimiser or through `.data` show only in its values."""
     tensors = list(itertools.chain(model.parameters(), model.buffers()))
     counts = [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
