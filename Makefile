@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH_OPTIONS := $(if $(DATA),--data $(DATA))
 
-.PHONY: demo test bench parity
+.PHONY: demo test bench parity installs
 
 demo: .venv/base.installed
 	$(BIN)/penwright compare --input examples/prompts.jsonl --model openai-community/gpt2 --max-new-tokens 64 \
@@ -11,6 +11,7 @@ demo: .venv/base.installed
 		--strategy 'calibrated:alpha=0.4|0.6' --strategy auto --report demo-report.html
 	$(BIN)/penwright generate "The old lighthouse" --model openai-community/gpt2
 
+# The tests include one that builds the wheel, and runs it in a new environment.
 test: .venv/all.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -29,8 +30,12 @@ bench: .venv/all.installed .peers/installed
 
 # Records transformers 4.55.4's tokens again, and checks ours against them.
 parity: .venv/all.installed .peers/installed
-	.peers/bin/python tests/parity/record.py
+	PYTHONPATH=tests .peers/bin/python tests/parity/record.py
 	$(BIN)/pytest tests/parity
+
+# Also installs the last commit from a git URL, and each extra on its own.
+installs: .venv/all.installed
+	$(BIN)/pytest tests/install -m ''
 
 $(BIN)/pip .peers/bin/pip:
 	$(PYTHON) -m venv $(dir $(@D))

@@ -33,7 +33,20 @@ class MissingExtraError(PenwrightError, ImportError):
     """A feature needs an optional dependency."""
 
     def __init__(self, feature: str, extra: str) -> None:
-        super().__init__(f"{feature} needs the '{extra}' extra. In penwright's folder, run: pip install '.[{extra}]'")
+        super().__init__(f"{feature} needs the '{extra}' extra. {_how_to_install(extra)}")
+
+
+def _how_to_install(extra: str) -> str:
+    """Names the extra's own packages, which works whether penwright came from a folder, a wheel or a git URL."""
+    from importlib import metadata
+
+    try:
+        declared = [line.partition(";") for line in metadata.requires("penwright") or ()]
+    except metadata.PackageNotFoundError:
+        declared = []
+    if needed := [f'"{package.strip()}"' for package, _, marker in declared if marker.strip() == f"extra == '{extra}'"]:
+        return f"Run: pip install {' '.join(needed)}"
+    return f'In penwright\'s folder, run: pip install ".[{extra}]"'
 
 
 def require_format(what: object, version: int, newest: int) -> None:
