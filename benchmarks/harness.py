@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
@@ -22,6 +23,7 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, help="a folder with wikitext/ and multi30k/ (see docs/benchmarks.md)")
     parser.add_argument("--peers", default=str(HERE.parent / ".peers/bin/python"), help="the peers' Python")
+    parser.add_argument("--llama-server", default=shutil.which("llama-server"), help="llama.cpp's, if not on the PATH")
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     return parser

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 import hashlib
-import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -25,13 +24,13 @@ from penwright.diffusion.samplers import Sampler
 from penwright.diffusion.system import Diffusion
 from penwright.engine.vision import ImageEncoder
 from penwright.errors import InputError, OptionError, PromptError
-from penwright.options import FOR_EACH_PROMPT, GenerateKeywords, GenerateOptions
+from penwright.options import FOR_EACH_PROMPT, GAP, GenerateKeywords, GenerateOptions
 from penwright.prompts import prompts_of
 from penwright.records import Generation, Prompt
 
 _Item = TypeVar("_Item")
 _KEPT_PICTURES, _CANDIDATES = 1024, 32
-_NOT_FOR_DIFFUSION = ("stop", "end_tokens", "chat", "logprobs", "to")
+_NOT_FOR_DIFFUSION = ("stop", "end_tokens", "chat", "logprobs", "candidates", "to")
 
 
 @dataclass(frozen=True)
@@ -80,20 +79,31 @@ class DiffusionModel:
         **options: Unpack[GenerateKeywords],
     ) -> Iterator[Generation]:
         """Like `generate`, but hands results over a batch at a time. Every prompt is checked at once."""
+        return filter(None, self.generate_in_steps(prompts, strategy, **options))
+
+    def generate_in_steps(
+        self,
+        prompts: Prompt | Iterable[Prompt] | None,
+        strategy: str | AnyStrategy,
+        **options: Unpack[GenerateKeywords],
+    ) -> Iterator[Generation | None]:
+        """The same, with a None after each step, at which the caller may turn to other work or give up."""
         settings = GenerateOptions(**options)  # type: ignore[arg-type]
         plans = self._plan(prompts, strategy, settings)
-
         chooser = plans[0].chooser if plans else None
         count = chooser.samples if chooser else settings.samples
 
-        def results() -> Iterator[Generation]:
+        def results() -> Iterator[Generation | None]:
             owners = ((plan, sample) for plan in plans for sample in range(count))
             waiting = (job for plan in plans for job in self._jobs(plan, count, settings.trace))
             for batch in jobs.in_batches(self.diffusion, waiting, settings.batch_size):
-                collections.deque(jobs.run(self.diffusion, batch, settings.fluency), maxlen=0)
+                yield from jobs.run(self.diffusion, batch, settings.fluency)
                 yield from (self._result(job, *owner, settings) for job, owner in zip(batch, owners, strict=False))
 
         return _chosen(results(), chooser, settings.samples) if chooser else results()
+
+    def count_tokens(self, text: str) -> int:
+        return len(self.diffusion.vocabulary.encode([GAP.sub(" ", text)])[0])
 
     def stream(
         self, prompt: Prompt | None = None, strategy: str | AnyStrategy = "auto", **options: Unpack[GenerateKeywords]
@@ -249,10 +259,17 @@ class DiffusionModel:
         )
 
 
-def _chosen(results: Iterator[Generation], chooser: MBR, samples: int) -> Iterator[Generation]:
-    while candidates := list(itertools.islice(results, chooser.samples)):
-        for index, gain in chooser.rank([candidate.text for candidate in candidates])[:samples]:
-            yield dataclasses.replace(candidates[index], score=gain)
+def _chosen(steps: Iterator[Generation | None], chooser: MBR, samples: int) -> Iterator[Generation | None]:
+    candidates: list[Generation] = []
+    for result in steps:
+        if result is None:
+            yield None
+            continue
+        candidates.append(result)
+        if len(candidates) == chooser.samples:
+            for index, gain in chooser.rank([candidate.text for candidate in candidates])[:samples]:
+                yield dataclasses.replace(candidates[index], score=gain)
+            candidates = []
 
 
 class Steps(Iterator[_Item]):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Unpack
 
 from penwright.decoding import calibration
-from penwright.decoding.jobs import Job, Stream, run_jobs
+from penwright.decoding.jobs import Job, Run, run_jobs
 from penwright.decoding.similarity import NO_HEAD, Frame, Projection, embed
 from penwright.decoding.strategies import Greedy
 from penwright.decoding.strategy import AnyStrategy, Situation, Strategy, parse_strategy
+from penwright.decoding.streaming import Stream
 from penwright.decoding.text import Detokenizer
 from penwright.decoding.tree import Rules
 from penwright.engine.backends import Engine
@@ -88,26 +89,38 @@ class Model:
         **options: Unpack[GenerateKeywords],
     ) -> Iterator[Generation]:
         """Like `generate`, but hands each result over as soon as its turn comes. Every prompt is checked at once."""
-        settings = self._options(options)
-        jobs = self._plan(as_prompts(prompts), parse_strategy(strategy), settings)
+        jobs = self.plan(prompts, strategy, **options)
         lengths = [job.rules.max_new_tokens for job in jobs]
-        self._steps_asked += max(*lengths, 0, sum(lengths) * settings.samples // _ROWS_PER_STEP)
-        run = self._begin()
+        rows = sum(job.rules.max_new_tokens * job.samples for job in jobs)
+        self._steps_asked += max(*lengths, 0, rows // _ROWS_PER_STEP)
+        run, batch_size = self.begin(), self._options(options).batch_size
         # The copying back end takes prompts one at a time, so a batch would only hold more caches.
-        return run_jobs(run, jobs, settings.batch_size or (1 if self.engine.backend == "copying" else None))
+        return run_jobs(run, jobs, batch_size or (1 if self.engine.backend == "copying" else None))
 
     def stream(
         self, prompt: Prompt, strategy: str | AnyStrategy = "auto", **options: Unpack[GenerateKeywords]
     ) -> Stream:
         """Yield one prompt's continuation in pieces of text, which join to what `generate` gives."""
-        settings = self._options(options)
-        jobs = self._plan(as_prompts(prompt), parse_strategy(strategy), settings)
-        if len(jobs) != 1 or settings.samples != 1:
+        jobs = self.plan(prompt, strategy, **options)
+        if len(jobs) != 1 or jobs[0].samples != 1:
             raise OptionError("stream takes one prompt and samples=1. Use generate for more.")
         # A reader is waiting for the first words, so this job's own length is no reason to compile first.
-        run = self._begin()
+        run = self.begin()
         self._steps_asked += jobs[0].rules.max_new_tokens
         return Stream(run, jobs[0])
+
+    def plan(
+        self, prompts: Prompt | Iterable[Prompt], strategy: str | AnyStrategy, **options: Unpack[GenerateKeywords]
+    ) -> list[Job]:
+        """Check a call of `generate`, and give its jobs to a caller that schedules them itself."""
+        settings = self._options(options)
+        return self._plan(as_prompts(prompts), parse_strategy(strategy), settings)
+
+    def begin(self, find: Callable[[Any], "Model"] | None = None) -> Run:
+        """A run, whose jobs can share forward passes. With `find`, no model that a strategy names is ever loaded."""
+        if self._steps_asked >= _WORTH_COMPILING:
+            self.warm_up()
+        return _Run(self, find)
 
     def embed(self, source: Prompt, texts: Sequence[str]) -> tuple[Floats, Floats]:
         """Unit vectors of a source and of texts for it, by a CoNT model's head. Their cosine is how well they fit."""
@@ -156,11 +169,6 @@ class Model:
         options: dict[str, Any] = {"chat": self.traits.habits.replies, **given}
         return GenerateOptions(**options)
 
-    def _begin(self) -> "_Run":
-        if self._steps_asked >= _WORTH_COMPILING:
-            self.warm_up()
-        return _Run(self)
-
     def _calibration_ids(self, text: str) -> Sequence[int]:
         return [token % self.traits.vocabulary for token in self.prompts.text(text)]
 
@@ -205,7 +213,8 @@ class Model:
             start_token=traits.start_token,
             forced_first=traits.forced_first,
             forced_last=traits.forced_last if options.end_tokens is None else None,
-            logprobs=options.logprobs,
+            logprobs=options.logprobs or options.candidates > 0,
+            candidates=options.candidates,
         )
 
     def _budget(self, length: int, options: GenerateOptions, *, chat: bool) -> int:
@@ -231,10 +240,11 @@ class _Run:
     """The model as the strategies of one call see it."""
 
     model: Model
+    find: Callable[[Any], Model] | None
 
     def __post_init__(self) -> None:
-        model = self.model
+        model, find = self.model, self.find
         self.frontier: Frontier = model.engine.frontier()
         self.detokenizer, self.calibration = model.detokenizer, model.calibration
         self.window, self.projection, self.settings = model.traits.window, model.projection, model.settings
-        self.companion = functools.cache(lambda other: _Run(model.companion(other)))
+        self.companion = functools.cache(lambda other: _Run(model.companion(find(other) if find else other), find))

@@ -12,6 +12,7 @@ from penwright.specs import Options
 DEFAULT_NEW_TOKENS = 128
 DEFAULT_REPLY_TOKENS = 512
 MAX_SAMPLES = 100_000
+MAX_CANDIDATES = 100
 FOR_EACH_PROMPT = ("seed", "length", "image", "control", "to")
 GAP = re.compile(r"[_＿]{3,}")
 
@@ -28,6 +29,7 @@ class GenerateKeywords(TypedDict, total=False):
     batch_size: int | None
     chat: bool | None
     logprobs: bool
+    candidates: int
     length: int | Sequence[int | None] | None
     infill: str | Sequence[str] | None
     image: Any
@@ -75,6 +77,8 @@ class GenerateOptions(Options):
 
     For a model that penwright trained to reply, the default is True."""
     logprobs: bool = False
+    candidates: Annotated[int, Field(ge=0, le=MAX_CANDIDATES)] = 0
+    """Keep so many of the likeliest tokens at each place, and those that contrastive search weighed there."""
 
     length: _Positive | tuple[_Positive | None, ...] | None = None
     """For a diffusion run, as are those below: the exact number of words in `text`. One, or one for each prompt."""

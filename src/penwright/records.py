@@ -32,6 +32,17 @@ class Asked(NamedTuple):
         return cls(control, length, to, model if to else None)  # type: ignore[arg-type]
 
 
+class Candidate(NamedTuple):
+    """A token that could have been written at some place."""
+
+    token: int
+    logprob: float
+    """The model's own, before any filter or temperature."""
+    confidence: float | None = None
+    """Where contrastive search weighed the token: its probability after the filters, against its `penalty`."""
+    penalty: float | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Generation:
     """One text that a model wrote."""
@@ -46,6 +57,8 @@ class Generation:
     """Everything that decided the result, with defaults and `auto` resolved."""
     logprobs: list[float] | None = None
     """The model's own log-probability of each token, before any filter or temperature."""
+    candidates: list[list[Candidate]] | None = field(default=None, repr=False)
+    """For each token, the likeliest ones in its place and any others that the strategy weighed, likeliest first."""
     score: float | None = None
     """What a search that ranks its results ranked this one by."""
     trace: list[list[str]] | None = field(default=None, repr=False)
@@ -56,6 +69,7 @@ class Generation:
     def to_json(self) -> dict[str, Any]:
         """The row that `--json` and `--output` write."""
         optional: dict[str, Any] = {"logprobs": self.logprobs, "score": self.score, "trace": self.trace}
+        optional["candidates"] = self.candidates and [[one._asdict() for one in place] for place in self.candidates]
         optional["references"] = list(self.references) or None
         return {
             "format": RESULT_FORMAT,

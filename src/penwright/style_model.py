@@ -83,6 +83,11 @@ class StyleModel:
         some = batches(checked, lambda item: 1 if size else len(item[1]), size or _CHARACTERS_AT_ONCE)
         return (result for batch in some for result in self._restyle(batch, asked))
 
+    generate_in_steps = generate_lazily
+
+    def count_tokens(self, text: str) -> int:
+        return len(self.parts.lexicon.spell(word for sentence in sentences_of(text) for word in sentence.words))
+
     def warm_up(self) -> None:
         self.generator.warm_up()
 

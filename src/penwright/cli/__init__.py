@@ -16,6 +16,7 @@ from penwright.errors import PenwrightError
 _COMMANDS = {
     "generate": "Continue prompts, or answer them.",
     "restyle": "Rewrite texts in another style.",
+    "serve": "Serve models over OpenAI's protocol, with a playground.",
     "compare": "Set strategies and models side by side, and beside human text.",
     "evaluate": "Score texts, with 95% intervals.",
     "train": "Train a model on your text, or resume a run.",

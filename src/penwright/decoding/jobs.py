@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,6 +24,14 @@ class Run(Host, Protocol):
     @property
     def settings(self) -> Mapping[str, Any]:
         """The model's part of each result's settings."""
+
+
+class Search(NamedTuple):
+    """Some of a job's samples, which are found together."""
+
+    task: Task[list[Generation]]
+    tree: Tree
+    samples: range
 
 
 @dataclass
@@ -47,14 +55,18 @@ class Job:
         """Whether the text is a reply to the prompt, as opposed to running on from it."""
         return self.encoded.chat or self.rules.start_token is not None
 
-    def tree(self, run: Run) -> Tree:
-        return Tree(run, self.encoded.tokens, self.rules, continues=not self.answers)
+    def searches(self, run: Run, batch_size: int | None = None) -> Iterator[Search]:
+        for first in range(0, self.samples, self.strategy.samples_per_search):
+            samples = range(first, min(first + self.strategy.samples_per_search, self.samples))
+            tree = Tree(run, self.encoded.tokens, self.rules, continues=not self.answers)
+            load = 1 / batch_size if batch_size else self._load(len(samples))
+            yield Search(Task(self._search(run, tree, samples), load), tree, samples)
 
-    def load(self, samples: int) -> float:
+    def _load(self, samples: int) -> float:
         rows = self.strategy.rows(samples)
         return max(rows / BATCH_ROWS, (len(self.encoded.tokens) + samples * self.rules.max_new_tokens) / BATCH_SLOTS)
 
-    async def search(self, run: Run, tree: Tree, samples: range) -> list[Generation]:
+    async def _search(self, run: Run, tree: Tree, samples: range) -> list[Generation]:
         try:
             found = await self.strategy.search(tree, [*sample_randoms(self.seed, self.encoded.tokens, samples)])
         finally:
@@ -70,6 +82,7 @@ class Job:
                 stop_reason=hypothesis.stop_reason or "length",
                 settings=self._settings(run, sample),
                 logprobs=list(hypothesis.logprobs) if self.rules.logprobs else None,
+                candidates=list(hypothesis.candidates) if self.rules.candidates else None,
                 score=hypothesis.score,
             )
             for sample, hypothesis in zip(samples, found, strict=True)
@@ -106,36 +119,11 @@ def run_jobs(run: Run, jobs: Sequence[Job], batch_size: int | None) -> Iterator[
 
     def tasks() -> Iterator[Task[list[Generation]]]:
         for job in jobs:
-            for first in range(0, job.samples, job.strategy.samples_per_search):
-                samples = range(first, min(first + job.strategy.samples_per_search, job.samples))
-                load = 1 / batch_size if batch_size else job.load(len(samples))
-                task = Task(job.search(run, job.tree(run), samples), load)
-                order[task] = None
-                yield task
+            for search in job.searches(run, batch_size):
+                order[search.task] = None
+                yield search.task
 
     for _ in scheduler.run(tasks()):
         while order and (results := (oldest := next(iter(order))).result) is not None:
             del order[oldest]
             yield from results
-
-
-class Stream(Iterator[str]):
-    """Pieces of one continuation. Once they run out, `result` holds the whole `Generation`."""
-
-    result: Generation | None = None
-
-    def __init__(self, run: Run, job: Job) -> None:
-        self._pieces = self._read(run, job)
-
-    def __next__(self) -> str:
-        return next(self._pieces)
-
-    def _read(self, run: Run, job: Job) -> Iterator[str]:
-        tree, shown = job.tree(run), 0
-        task = Task(job.search(run, tree, range(1)), load=1)
-        for _ in scheduler.run([task]):
-            self.result = task.result[0] if task.result else None
-            text = self.result.text if self.result else tree.committed_text()
-            if len(text) > shown:
-                yield text[shown:]
-                shown = len(text)

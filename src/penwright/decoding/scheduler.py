@@ -1,7 +1,7 @@
 """Runs many searches at once. Each is a coroutine that awaits the model, and all that wait share one call to it."""
 
 from collections import defaultdict
-from collections.abc import Coroutine, Generator, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
@@ -30,45 +30,79 @@ class Task(Generic[_Result]):
     """The share of a full batch that it takes up."""
     call: Call | None = None
     result: _Result | None = None
+    error: Exception | None = None
+    """Kept instead of raised, so that one search's failure need not end the others."""
 
     def resume(self, answer: Any = None) -> None:
         try:
             self.call = self.search.send(answer)
         except StopIteration as finished:
             self.call, self.result = None, finished.value
+        except Exception as error:
+            self.end(error)
+
+    def end(self, error: Exception | None = None) -> None:
+        """Give the search up, which frees its keys and values."""
+        self.search.close()
+        self.call, self.error = None, error
 
 
-def run(tasks: Iterable[Task[_Result]]) -> Iterator[list[Task[_Result]]]:
-    """Yield after every step, with the tasks that finished in it. Waiting tasks take the room that those leave."""
-    waiting = iter(tasks)
+class Batch(Generic[_Result]):
+    """The tasks that share forward passes. They join and leave between steps."""
+
+    def __init__(self) -> None:
+        self.tasks: list[Task[_Result]] = []
+        self.load = 0.0
+
+    def has_room(self, task: Task[_Result]) -> bool:
+        return not self.tasks or self.load + task.load <= 1 + 1e-9
+
+    def add(self, task: Task[_Result]) -> None:
+        task.resume()
+        self.tasks.append(task)
+        self.load += task.load
+
+    def step(self) -> list[Task[_Result]]:
+        """Returns the tasks that leave. Calls are answered in a search's own order, so that searches fall into step."""
+        for method in get_args(Method):
+            groups: defaultdict[Frontier, list[Task[_Result]]] = defaultdict(list)
+            for task in self.tasks:
+                if task.call is not None and task.call.method == method:
+                    groups[task.call.frontier].append(task)
+            for frontier, group in groups.items():
+                _answer(getattr(frontier, method), group)
+        over = [task for task in self.tasks if task.call is None]
+        self.tasks = [task for task in self.tasks if task.call is not None]
+        self.load = sum(task.load for task in self.tasks)
+        return over
+
+
+def run(tasks: Iterable[Task[_Result]]) -> Iterator[None]:
+    """Yield after every step, and raise the first failure. Waiting tasks take the room that finished ones leave."""
+    waiting, batch = iter(tasks), Batch[_Result]()
     upcoming = next(waiting, None)
-    active: list[Task[_Result]] = []
     try:
-        while active or upcoming:
-            load = sum(task.load for task in active)
+        while batch.tasks or upcoming:
             # Reading prompts takes a pass of its own, so room is left to build up and several are read together.
-            if load <= 0.75:
-                while upcoming and (not active or load + upcoming.load <= 1 + 1e-9):
-                    upcoming.resume()
-                    active.append(upcoming)
-                    load, upcoming = load + upcoming.load, next(waiting, None)
-            step(active)
-            finished = [task for task in active if task.call is None]
-            active = [task for task in active if task.call is not None]
-            yield finished
+            if batch.load <= 0.75:
+                while upcoming and batch.has_room(upcoming):
+                    batch.add(upcoming)
+                    upcoming = next(waiting, None)
+            for task in batch.step():
+                if task.error:
+                    raise task.error
+            yield
     finally:
-        for task in [*active, upcoming] if upcoming else active:
-            task.search.close()
+        for task in [*batch.tasks, upcoming] if upcoming else batch.tasks:
+            task.end()
 
 
-def step(tasks: list[Task[_Result]]) -> None:
-    """Answer the waiting calls, in the order in which a search makes them, so that searches fall into step."""
-    for method in get_args(Method):
-        groups: defaultdict[Frontier, list[tuple[Task[_Result], Any]]] = defaultdict(list)
+def _answer(method: Callable[[list[Any]], list[Any] | None], tasks: list[Task[_Result]]) -> None:
+    try:
+        answers = method([task.call.item for task in tasks if task.call]) or [None] * len(tasks)
+    except Exception as error:
         for task in tasks:
-            if task.call is not None and task.call.method == method:
-                groups[task.call.frontier].append((task, task.call.item))
-        for frontier, group in groups.items():
-            answers = getattr(frontier, method)([item for _, item in group]) or [None] * len(group)
-            for (task, _), answer in zip(group, answers, strict=True):
-                task.resume(answer)
+            task.end(error)
+    else:
+        for task, answer in zip(tasks, answers, strict=True):
+            task.resume(answer)

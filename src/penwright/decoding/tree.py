@@ -1,5 +1,6 @@
 """What a strategy works on: the tree of continuations of one prompt."""
 
+import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,12 +10,12 @@ import numpy as np
 
 from penwright.decoding.filters import Filter, History
 from penwright.decoding.scheduler import Call
-from penwright.decoding.scores import log_softmax
+from penwright.decoding.scores import log_softmax, top
 from penwright.decoding.similarity import Projection
-from penwright.decoding.text import Detokenizer, Text, find_stop, without_partial_stop
-from penwright.engine.frontier import Branches, Floats, Frontier, Growth
+from penwright.decoding.text import Detokenizer, Text, find_stop
+from penwright.engine.frontier import Branches, Floats, Frontier, Growth, Integers
 from penwright.errors import InputError, ModelError
-from penwright.records import StopReason
+from penwright.records import Candidate, Generation, StopReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,7 @@ class Hypothesis:
     score: float | None = None
     text: Text | None = None
     """Kept up only when there are stop strings to look for."""
+    candidates: tuple[list[Candidate], ...] = ()
 
 
 class Host(Protocol):
@@ -67,6 +69,8 @@ class Rules:
     forced_first: int | None = None
     forced_last: int | None = None
     logprobs: bool = False
+    candidates: int = 0
+    """Needs `logprobs`."""
 
 
 class Tree:
@@ -81,14 +85,14 @@ class Tree:
         self.host, self.prompt, self.rules = host, tuple(prompt), rules
         self._context = self.prompt if rules.start_token is None else (rules.start_token,)
         self._continues = continues
-        self._empty_text = host.detokenizer.start(prompt if continues else ())
-        self.root = Hypothesis(text=self._empty_text if rules.stop else None)
+        self.empty_text = host.detokenizer.start(prompt if continues else ())
+        self.root = Hypothesis(text=self.empty_text if rules.stop else None)
         self._branches: Branches | None = None
         self._rows: dict[tuple[int, ...], int] = {(): 0}
         self._raw: dict[tuple[int, ...], Floats] = {}
         self._vocabulary = 0
-        self._certain: Sequence[Hypothesis] = [self.root]
-        self._shown, self._shown_tokens = self._empty_text, 0
+        self._likeliest: dict[tuple[int, ...], list[Candidate]] = {}
+        self._certain: Sequence[Sequence[Hypothesis]] = [[self.root]]
 
     async def prompt_states(self) -> Floats:
         """[tokens, hidden]: final hidden states along the prompt, or at an encoder-decoder's start token."""
@@ -113,6 +117,11 @@ class Tree:
             )
         if self.rules.logprobs:
             self._raw = {parent.tokens: row for parent, row in zip(hypotheses, log_softmax(logits), strict=True)}
+        if count := self.rules.candidates:
+            self._likeliest = {
+                path: [Candidate(token, float(row[token])) for token in top(row, count).tolist()]
+                for path, row in self._raw.items()
+            }
         return logits
 
     async def logits(self, hypotheses: Sequence[Hypothesis]) -> Floats:
@@ -152,26 +161,40 @@ class Tree:
             if find_stop(text.whole, rules.stop, checked) is not None:
                 reason = "stop"
         logprobs = (*parent.logprobs, float(self._raw[parent.tokens][token])) if rules.logprobs else ()
-        return Hypothesis(tokens, reason, logprobs, None, text)
+        candidates = (*parent.candidates, self._likeliest[parent.tokens]) if rules.candidates else ()
+        return Hypothesis(tokens, reason, logprobs, None, text, candidates)
+
+    def weighed(self, winner: Hypothesis, tokens: Integers, confidence: Floats, penalty: Floats) -> Hypothesis:
+        """`winner`, with a record of the tokens that its last one was chosen among, if candidates are kept."""
+        if not self.rules.candidates:
+            return winner
+        raw, found = self._raw[winner.tokens[:-1]], {one.token: one for one in winner.candidates[-1]}
+        for token, *weights in zip(tokens.tolist(), confidence.tolist(), penalty.tolist(), strict=True):
+            found[token] = Candidate(token, float(raw[token]), *weights)
+        place = sorted(found.values(), key=lambda one: -one.logprob)
+        return dataclasses.replace(winner, candidates=(*winner.candidates[:-1], place))
 
     def commit(self, *candidates: Hypothesis) -> None:
         """Promise that the result will start with what the candidates have in common, so that it can be streamed."""
-        self._certain = candidates
+        self._certain = [candidates]
+
+    def commit_each(self, results: Sequence[Hypothesis]) -> None:
+        """The same promise for each result by itself, in the order in which they will be returned."""
+        self._certain = [[result] for result in results]
+
+    def committed(self, result: int) -> Sequence[Hypothesis]:
+        """The result with this number starts with what these have in common."""
+        return self._certain[result % len(self._certain)]
 
     def text(self, hypothesis: Hypothesis) -> str:
         """The continuation as text, without its end token, and cut before a stop string."""
-        text = hypothesis.text or self.host.detokenizer.extend(self._empty_text, self._spoken(hypothesis))
+        text = hypothesis.text or self.host.detokenizer.extend(self.empty_text, self.spoken(hypothesis))
         return text.whole[: find_stop(text.whole, self.rules.stop)]
 
-    def committed_text(self) -> str:
-        """The start of the final text that can no longer change."""
-        paths = [self._spoken(candidate) for candidate in self._certain]
-        low, high, first = min(paths), max(paths), self._shown_tokens
-        while self._shown_tokens < len(low) and low[self._shown_tokens] == high[self._shown_tokens]:
-            self._shown_tokens += 1
-        self._shown = self.host.detokenizer.extend(self._shown, low[first : self._shown_tokens])
-        text, stop = self._shown.settled, self.rules.stop
-        return without_partial_stop(text[: find_stop(text, stop)], stop)
+    def spoken(self, hypothesis: Hypothesis | Generation) -> Sequence[int]:
+        """Its tokens without the end token."""
+        tokens = hypothesis.tokens
+        return tokens[:-1] if tokens and tokens[-1] in self.rules.end_tokens else tokens
 
     def twin(self, host: Host | None = None, prompt: Sequence[int] | None = None) -> "Tree":
         """A tree with its own cache, which takes this one's hypotheses: on another model or prompt, if given."""
@@ -186,10 +209,6 @@ class Tree:
     def close(self) -> None:
         """Free the prompt's keys and values."""
         self._branches, self._raw = None, {}
-
-    def _spoken(self, hypothesis: Hypothesis) -> tuple[int, ...]:
-        tokens = hypothesis.tokens
-        return tokens[:-1] if tokens and tokens[-1] in self.rules.end_tokens else tokens
 
     def _forced(self, length: int) -> int | None:
         if length == self.rules.max_new_tokens - 1 and self.rules.forced_last is not None:

@@ -62,7 +62,7 @@ class Contrastive(Strategy):
             directions = self._directions(tree, await tree.states(candidates))
             penalty = self._penalty(context.closest(directions))
             winner = ((1 - self.alpha) * confidence[tokens] - self.alpha * penalty).argmax()
-            hypothesis = candidates[winner]
+            hypothesis = tree.weighed(candidates[winner], tokens, confidence[tokens], penalty)
             context.add(directions[winner])
             tree.commit(hypothesis)
         return [hypothesis]

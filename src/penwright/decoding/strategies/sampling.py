@@ -51,7 +51,7 @@ class Sample(Strategy):
             rows = await tree.logits([samples[index] for index in growing])
             for index, logits in zip(growing, rows, strict=True):
                 samples[index] = tree.child(samples[index], scores.draw(self.chances(logits), randoms[index]))
-            tree.commit(*samples)
+            tree.commit_each(samples)
         return samples
 
     def chances(self, logits: Floats) -> Floats:

@@ -1,0 +1,1 @@
+"""`penwright serve`: OpenAI's protocol and a playground, over any loaded models."""
