@@ -1,11 +1,11 @@
 """A job's chunks on Ray Data, with a model in each actor. Reading and writing stay in the calling process."""
 
 import contextlib
-import importlib.util
 import itertools
 import logging
 import os
 import pickle
+import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,25 +38,26 @@ class Ray:
             raise OptionError(f"workers={self.workers} is not valid. It should be at least 1.")
         if self.address and "://" in self.address:
             raise OptionError(f"Ray Data cannot run through {self.address}. On a node, give HOST:PORT or auto.")
-        if not importlib.util.find_spec("ray"):
-            raise MissingExtraError("Running on Ray", "ray")
 
     def outcomes(self, job: Job, identity: Identity, requests: Iterable[Request]) -> Generator[Outcome, None, None]:
         """In the order of the rows. Ray is not started if there are none."""
+        if (device := job.loading.get("device", "auto")) not in ("auto", "cpu", "cuda"):
+            raise OptionError(f"Each actor gets its own GPU, so the device is auto, cpu or cuda, not {device!r}.")
         requests = iter(requests)
         if not (first := list(itertools.islice(requests, 1))):
             return
         with self._connected() as ray:
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            pool = plan_pool(nodes, self.workers, job.loading.get("device", "auto"), _needs_cpu(job.loading))
+            pool = plan_pool(nodes, self.workers, device, _needs_cpu(job.loading))
             chunks = map(pickle.dumps, _shared_out(job, itertools.chain(first, requests), pool.workers))
             for window in batches(chunks, len, _WINDOW_BYTES * pool.workers):
                 yield from _compute(ray, job, identity, window, pool)
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[Any]:
+        # Ray's core would print notes on its own workings, which it marks as errors.
+        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
         try:
-            import pandas  # type: ignore[import-untyped]  # noqa: F401 - Ray without its data extra lacks it
             import ray.data
         except ImportError as error:
             raise MissingExtraError("Running on Ray", "ray") from error
@@ -108,8 +109,6 @@ class Pool(NamedTuple):
 
 def plan_pool(nodes: Sequence[Mapping[str, float]], workers: int | None, device: str, needs_cpu: bool) -> Pool:
     """`nodes` are the resources of each machine. More workers than fit are left for an autoscaler to place."""
-    if device not in ("auto", "cpu", "cuda"):
-        raise OptionError(f"Ray gives each actor its own GPU, so the device is auto, cpu or cuda, not {device!r}.")
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
     if device == "cuda" and not (gpus or workers):
         raise OptionError("Ray has no GPU here. Use the device 'cpu', or ask an autoscaler for some with --workers.")
@@ -142,14 +141,18 @@ def _compute(ray: Any, job: Job, identity: Identity, window: Sequence[bytes], po
     context.enable_progress_bars = context.print_on_execution_start = False
     # A chunk may rightly take longer than Ray's half an hour.
     context.execution_no_progress_timeout_s = -1
-    dataset = dataset.map_batches(
-        _Actor,
-        fn_constructor_args=(job, identity, Path.cwd()),
-        compute=ray.data.ActorPoolStrategy(size=min(pool.workers, len(window)), max_tasks_in_flight_per_actor=2),
-        num_cpus=pool.cores,
-        num_gpus=pool.gpus,
-        max_task_retries=_RETRIES,
-    )
+    with warnings.catch_warnings():
+        # Nothing has yet taken the place of max_task_retries.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        dataset = dataset.map_batches(
+            _Actor,
+            fn_constructor_args=(job, identity, Path.cwd()),
+            # A chunk that queued behind another would leave some other actor idle.
+            compute=ray.data.ActorPoolStrategy(size=min(pool.workers, len(window)), max_tasks_in_flight_per_actor=1),
+            num_cpus=pool.cores,
+            num_gpus=pool.gpus,
+            max_task_retries=_RETRIES,
+        )
     try:
         for block in dataset.iter_batches(batch_size=None, prefetch_batches=0):
             for packed in block["item"]:

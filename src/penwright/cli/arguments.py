@@ -154,7 +154,7 @@ class DiffusionArguments:
             raise OptionError("Give prompts or --infill, not both. A prompt may have gaps too.")
         rows = source.read(require_gaps(self.infill or ()) or typed) if self.infill or has_prompts else None
         if any(each := [own_controls(row.fields) for row in rows or ()]):
-            options["control"] = [self._controls | own for own in each]
+            options["control"] = [self._controls | own or None for own in each]
         if not self.image:
             return rows, options
         if rows and len(rows) > 1:

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from penwright.cli.arguments import InputArguments, OutputArguments
 from penwright.cli.terminal import counting_bar, show_json, tell, with_progress
@@ -54,19 +55,21 @@ def run_as_job(
     assert output is not None
     ray = None if destination.ray is None else Ray(next(iter(destination.ray), None), destination.workers)
     with counting_bar(doing) as bar:
-        reporter = _Reporter(bar, output, echo=destination.json)
+        reporter = _Reporter(bar, output, echo=sys.stdout if destination.json else None)
         if not bar.disable and source.input not in (None, "-") and Path(str(source.input)).is_file():
             threading.Thread(target=reporter.count, args=(source,), daemon=True).start()
-        summary = run_job(
-            job, requests, output, sources=source.files, overwrite=destination.overwrite, ray=ray, onlooker=reporter
-        )
+        # Ray prints its notices, such as that of a dead worker, where only results belong.
+        with contextlib.redirect_stdout(sys.stderr):
+            summary = run_job(
+                job, requests, output, sources=source.files, overwrite=destination.overwrite, ray=ray, onlooker=reporter
+            )
     if summary.failed:
         rest = f"The others are in {output}" if summary.failed < summary.rows else "Nothing was written"
         raise InputError(f"{summary.failed:,} of {summary.rows:,} rows failed. {rest}.")
 
 
 class _Reporter:
-    def __init__(self, bar: "Progress", output: Path, *, echo: bool) -> None:
+    def __init__(self, bar: "Progress", output: Path, *, echo: TextIO | None) -> None:
         self._bar, self._task, self._output, self._echo = bar, bar.add_task("", total=None), output, echo
 
     def count(self, source: InputArguments) -> None:
@@ -87,4 +90,4 @@ class _Reporter:
     def wrote(self, row: int, results: Sequence[Mapping[str, Any]]) -> None:
         self._bar.update(self._task, completed=row)
         for result in results if self._echo else ():
-            show_json(result)
+            show_json(result, self._echo)

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 if TYPE_CHECKING:
     from rich.progress import Progress, ProgressColumn
@@ -23,18 +23,19 @@ def show(text: str, end: str = "\n") -> None:
     print(printable(text) if sys.stdout.isatty() else text, end=end, flush=True)
 
 
-def show_json(value: Any) -> None:
+def show_json(value: Any, file: TextIO | None = None) -> None:
     """One line of JSON, which is UTF-8 whatever the locale."""
-    sys.stdout.flush()
+    file = file or sys.stdout
+    file.flush()
     line = re.sub(
         r"[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False)
     )
-    if sys.stdout.isatty():
+    if file.isatty():
         # Text goes above a progress bar, whereas bytes would be written across it.
-        print(line.encode(errors="backslashreplace").decode(), flush=True)
+        print(line.encode(errors="backslashreplace").decode(), file=file, flush=True)
         return
-    sys.stdout.buffer.write(f"{line}\n".encode(errors="backslashreplace"))
-    sys.stdout.buffer.flush()
+    file.buffer.write(f"{line}\n".encode(errors="backslashreplace"))
+    file.buffer.flush()
 
 
 def tell(message: str) -> None:
