@@ -75,9 +75,9 @@ def test_only_the_server_needs_an_extra_to_be_imported(base):
 
 
 def advice(installed, extra, *command):
-    """The packages that a command asks for, in its one line of complaint."""
+    """The packages that a command asks for, in its last words."""
     complaint = installed.penwright(*command, status=2).stderr
-    asked = re.fullmatch(rf"[^\n]* needs the '{extra}' extra\. Run: pip install ([^\n]*)\n", complaint)
+    asked = re.search(rf"needs the '{extra}' extra\. Run: pip install (.*)$", complaint)
     assert asked, complaint
     return shlex.split(asked[1])
 
@@ -122,7 +122,7 @@ def training_on_pictures(folder, model):
 
 
 def tagging(folder, model):
-    (folder / "out.jsonl").write_text(json.dumps({"text": "red wine", "settings": {"control": {"pos": "NOUN NOUN"}}}))
+    (folder / "out.jsonl").write_text(json.dumps({"text": "red wine", "control": {"pos": "NOUN NOUN"}}))
     return "evaluate", folder / "out.jsonl", "--metric", f"pos-match:tagger={rule_tagger(folder / 'tagger', {})}"
 
 
