@@ -22,6 +22,8 @@ test: .venv/all.installed
 bench: .venv/all.installed .peers/installed
 	$(BIN)/python benchmarks/decoding.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/footprint.py $(BENCH_OPTIONS)
+	$(BIN)/python benchmarks/serving.py $(BENCH_OPTIONS)
+	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/int8.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/metrics.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/training.py $(BENCH_OPTIONS)

@@ -37,7 +37,7 @@ def serve(
         drain_seconds: How long requests get to finish after SIGTERM.
     """
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
-        raise MissingExtraError("serve", "serve")
+        raise MissingExtraError("The server", "serve")
     names = _by_alias(model or [DEFAULT_MODEL])
     access = Access(host, api_key or None, allowed_host or ())
     with access.listen(port) as listener:
