@@ -96,6 +96,12 @@ def test_a_cluster_that_is_already_running_takes_jobs_in_several_windows(isolate
     assert out.read_bytes() == (tmp_path / "alone.jsonl").read_bytes()
 
 
+def test_an_address_where_nobody_listens_is_one_message(isolated, command, out):
+    process = isolated(shlex.join([*PENWRIGHT, *command("--ray", "127.0.0.1:6379")]))
+    [message] = process.communicate()[1].splitlines()
+    assert (process.returncode, "Cannot reach Ray at 127.0.0.1:6379" in message, out.exists()) == (2, True, False)
+
+
 @pytest.mark.parametrize(
     ("nodes", "workers", "device", "needs_cpu", "pool"),
     [

@@ -1,3 +1,4 @@
+import os
 import zlib
 
 import pytest
@@ -37,3 +38,18 @@ def test_results_are_overwritten_only_on_request(tmp_path):
     assert path.read_text() == '{"text": "a"}\n'
     write_jsonl(path, [{"text": "b"}], overwrite=True)
     assert path.read_text() == '{"text": "b"}\n'
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
+def test_no_rows_make_an_empty_file(tmp_path, name):
+    write_jsonl(tmp_path / name, [{"text": "a"}])
+    assert write_jsonl(tmp_path / name, [], overwrite=True) == 0
+    assert list(read_rows(tmp_path / name)) == []
+
+
+def test_a_pipe_takes_rows_too():
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb") as received:
+        with os.fdopen(writer, "wb"):
+            assert write_jsonl(f"/dev/fd/{writer}", [{"text": "a"}]) == 1
+        assert received.read() == b'{"text": "a"}\n'

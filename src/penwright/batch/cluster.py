@@ -5,6 +5,8 @@ import itertools
 import logging
 import os
 import pickle
+import re
+import socket
 import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +25,8 @@ _WINDOW_BYTES = 32_000_000
 """For each actor. Ray Data cannot draw on a stream, so the input goes to it a window at a time."""
 _RETRIES = 8
 """Ray's default is to try for ever, even a chunk that kills every actor by running out of memory."""
+_PATIENCE = 20
+_ADDRESS = re.compile(r"auto|local|[^/\s]+:\d{1,5}")
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,10 @@ class Ray:
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
             raise OptionError(f"workers={self.workers} is not valid. It should be at least 1.")
-        if self.address and "://" in self.address:
-            raise OptionError(f"Ray Data cannot run through {self.address}. On a node, give HOST:PORT or auto.")
+        if self.address and not _ADDRESS.fullmatch(self.address):
+            raise OptionError(
+                f"Ray Data cannot use the address {self.address!r:.80}. On a node, give HOST:PORT or auto."
+            )
 
     def outcomes(self, job: Job, identity: Identity, requests: Iterable[Request]) -> Generator[Outcome, None, None]:
         """In the order of the rows. Ray is not started if there are none."""
@@ -61,25 +67,28 @@ class Ray:
             import ray.data
         except ImportError as error:
             raise MissingExtraError("Running on Ray", "ray") from error
-        if ray.is_initialized():
-            yield ray
-            return
-        quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-        try:
-            with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
+            if not ray.is_initialized():
+                stack.callback(ray.shutdown)
                 try:
-                    if self.address in (None, "local"):
-                        stack.enter_context(_on_loopback())
-                        cores = max(self.workers or 0, ray._private.utils.get_num_cpus())
-                        ray.init("local", num_cpus=cores, include_dashboard=False, **quiet)
-                    else:
-                        ray.init(self.address, **quiet)
+                    self._connect(ray, stack)
                 except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
                     where = f"reach Ray at {self.address}" if self.address else "start Ray"
                     raise OptionError(f"Cannot {where}: {_last_line(error)}") from error
-                yield ray
-        finally:
-            ray.shutdown()
+            yield ray
+
+    def _connect(self, ray: Any, stack: contextlib.ExitStack) -> None:
+        quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+        if not self.address or self.address == "local":
+            stack.enter_context(_on_loopback())
+            cores = max(self.workers or 0, ray._private.utils.get_num_cpus())
+            ray.init("local", num_cpus=cores, include_dashboard=False, **quiet)
+            return
+        if self.address != "auto":
+            # Ray itself would go on knocking at a wrong address for many minutes.
+            host, _, port = self.address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), _PATIENCE).close()
+        ray.init(self.address, **quiet)
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from penwright.batch.worker import in_this_process
 from penwright.data import scan_rows
 from penwright.data.journal import can_be_resumed, open_journal
 from penwright.data.lines import display_name
-from penwright.data.writing import json_line
+from penwright.data.results import json_line
 from penwright.decoding.strategy import AnyStrategy, parse_any_strategy
 from penwright.defaults import DEFAULT_MODEL
 from penwright.errors import InputError, OptionError

@@ -2,8 +2,9 @@
 
 from penwright.data.lines import MAX_LINE_LENGTH
 from penwright.data.parallel import Example, read_parallel
+from penwright.data.results import write_jsonl
 from penwright.data.rows import Row, read_records, read_rows, scan_rows
-from penwright.data.writing import check_writable, write_csv, write_jsonl, write_text
+from penwright.data.writing import check_writable, write_csv, write_text
 
 __all__ = [
     "MAX_LINE_LENGTH",

@@ -20,7 +20,7 @@ _LONGEST_LINE = 1 << 28
 _GZIP = 16 + zlib.MAX_WBITS
 _FLUSH_END = b"\0\0\xff\xff"
 _EMPTY_LAST_BLOCK = b"\x03\0"
-_MAKE_ROOM = " What is written is safe: make room, and run the same command again."
+_MAKE_ROOM = " What is written is safe. If the disk is full, make room and run the same command again."
 
 
 class Mark(NamedTuple):
@@ -32,7 +32,7 @@ class Mark(NamedTuple):
 
 
 class Journal:
-    """The file stays as it was found until something is added to it, or it is closed after a finished job.
+    """The file stays as it was found until something is added to it, or `finish` is called.
 
     A gzipped one is a single stream that is flushed with each addition, so it compresses almost as well as any. A crash
     leaves the stream without its ending. That is added later, and a new stream follows, as the format allows.
@@ -95,12 +95,13 @@ class Journal:
 
 def can_be_resumed(path: Path) -> bool:
     """Unlike standard output, a pipe or a device."""
-    return str(path) not in ("-", "/dev/stdout") and (path.is_file() or not path.exists())
+    with explaining_failure(path):
+        return str(path) not in ("-", "/dev/stdout") and (path.is_file() or not path.exists())
 
 
 @contextlib.contextmanager
 def open_journal(path: Path) -> Iterator[Journal]:
-    """The lock is on the file itself and dies with the process. A file that never got a line is not left behind."""
+    """The lock is on the file itself and dies with the process. A new file stays only if it is added to."""
     with explaining_failure(path):
         is_new = not os.path.lexists(path)
         path.open("ab").close()
@@ -118,7 +119,7 @@ def open_journal(path: Path) -> Iterator[Journal]:
             with contextlib.suppress(InputError, OSError):
                 if journal.is_changed:
                     journal.finish()
-                if is_new and not os.fstat(file.fileno()).st_size:
+                elif is_new and not os.fstat(file.fileno()).st_size:
                     path.unlink()
 
 

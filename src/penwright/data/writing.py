@@ -1,15 +1,11 @@
-"""Writing results."""
+"""Writing tables and pages."""
 
 import csv
-import itertools
-import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from penwright.data.lines import open_binary
 from penwright.errors import InputError
 
 _CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"} | dict.fromkeys(
@@ -17,45 +13,6 @@ _CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not 
 )
 # A spreadsheet that expects semicolons or tabs ignores the quotes, and starts a cell after those and after line breaks.
 _FORMULA_START = re.compile(r"""(^|[;\t\n])(?=[ "]*[=+\-@＝＋－＠])""")
-
-
-def write_jsonl(path: str | Path, rows: Iterable[Mapping[str, Any]], *, overwrite: bool = False) -> int:
-    """Write one JSON object a line, gzipped if `path` ends in `.gz`, and return how many.
-
-    A bad path fails before the first row is asked for, an old file stays until there is a row to put in its place,
-    and each row is flushed, so that an interrupted run keeps all that it finished.
-    """
-    path = Path(path)
-    with explaining_failure(path):
-        if not overwrite and path.is_file() and path.stat().st_size:
-            raise InputError(f"{path} already exists. Choose another name, or ask to overwrite it.")
-        is_new = not path.exists()
-        path.open("ab").close()
-    try:
-        rows = iter(rows)
-        first = list(itertools.islice(rows, 1))
-    except BaseException:
-        if is_new:
-            path.unlink()
-        raise
-    with explaining_failure(path):
-        file = open_binary(path, "wb")
-    count = 0
-    try:
-        for row in itertools.chain(first, rows):
-            with explaining_failure(path):
-                file.write(json_line(row))
-                file.flush()
-            count += 1
-    finally:
-        with explaining_failure(path):
-            file.close()
-    return count
-
-
-def json_line(row: Mapping[str, Any]) -> bytes:
-    # A lone surrogate has no UTF-8 form, and its backslash form is its JSON escape.
-    return f"{json.dumps(dict(row), ensure_ascii=False)}\n".encode(errors="backslashreplace")
 
 
 def write_csv(path: str | Path, rows: Iterable[Sequence[str]]) -> None:
