@@ -10,6 +10,8 @@ from penwright.defaults import VERSION
 
 if TYPE_CHECKING:
     from penwright import hf as hf
+    from penwright.batch import Ray as Ray
+    from penwright.batch import generate_file as generate_file
     from penwright.comparison import compare as compare
     from penwright.decoding.filters import History as History
     from penwright.decoding.strategies import MBR as MBR
@@ -81,6 +83,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 _EXPORTS = {
+    "batch": "Ray generate_file",
     "comparison": "compare",
     "decoding.filters": "History",
     "decoding.strategies": "MBR Amateur Auto Beam Calibrated Cont Contrastive Diverse Greedy Sample",

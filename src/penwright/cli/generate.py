@@ -31,7 +31,7 @@ def generate(
     decoding: DecodingArguments = DecodingArguments(),
     diffusion: DiffusionArguments = DiffusionArguments(),
     loading: LoadingArguments = LoadingArguments(),
-    destination: OutputArguments = OutputArguments(),  # noqa: B008
+    destination: OutputArguments = OutputArguments(),
     logprobs: Annotated[bool, Parameter(group="Output")] = False,
     watch: Annotated[bool, Parameter(group="Diffusion runs")] = False,
 ) -> None:

@@ -21,7 +21,7 @@ def restyle(
     width: int | None = None,
     source: InputArguments = InputArguments(),
     loading: LoadingArguments = LoadingArguments(),
-    destination: OutputArguments = OutputArguments(),  # noqa: B008
+    destination: OutputArguments = OutputArguments(),
 ) -> None:
     """Rewrite texts in another style. A terminal also shows what was deleted and added.
 

@@ -12,7 +12,7 @@ from penwright.decoding.strategies.beam import Beam, best_results
 from penwright.decoding.strategy import MAX_WIDTH, register
 from penwright.decoding.tree import Hypothesis, Tree
 from penwright.engine.frontier import Floats
-from penwright.errors import OptionError
+from penwright.errors import InputError, OptionError
 
 
 @register
@@ -44,7 +44,7 @@ class Amateur(Beam):
     async def search(self, tree: Tree, randoms: Sequence[np.random.Generator]) -> Sequence[Hypothesis]:
         amateur = tree.twin(tree.host.companion(self.model), tree.prompt if self.whole_prompt else tree.prompt[-1:])
         if (needed := len(amateur.prompt) + tree.rules.max_new_tokens) > amateur.host.window:
-            raise OptionError(f"The amateur's context window of {amateur.host.window:,} cannot hold {needed:,} tokens.")
+            raise InputError(f"The amateur's context window of {amateur.host.window:,} cannot hold {needed:,} tokens.")
 
         async def contrast(live: Sequence[Hypothesis], expert: Floats) -> None:
             expert[expert < expert.max(axis=1, keepdims=True) + math.log(self.plausibility)] = -np.inf

@@ -16,7 +16,7 @@ from penwright.diffusion.controls.classifiers import Classifier
 from penwright.diffusion.controls.latents import FINISHED, Latents
 from penwright.diffusion.controls.targets import Target
 from penwright.engine.frontier import Integers
-from penwright.errors import OptionError
+from penwright.errors import InputError, OptionError
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Guidance:
         if gradient is None:
             raise OptionError("A scorer must give a number that depends on the vectors, which is how it steers them.")
         if not gradient.isfinite().all():
-            raise OptionError(f"A control's gradient is not finite at time {time:.2f}.")
+            raise InputError(f"A control's gradient is not finite at time {time:.2f}.")
         return gradient
 
     @torch.no_grad()
