@@ -14,9 +14,10 @@ from penwright.diffusion.lengths import Lengths
 from penwright.diffusion.system import Blueprint, Diffusion
 from penwright.diffusion.vocabulary import Vocabulary
 from penwright.objectives.denoising.objective import Denoising
+from penwright.training.allocator import reusing_memory
 from penwright.training.corpus import Example
+from penwright.training.defaults import resolve_precision
 from penwright.training.objective import Step
-from penwright.training.stepping import resolve_precision, reusing_memory
 
 VOCABULARY, TEXTS, LENGTH = 30_000, 16, 128
 PROCESSES = {

@@ -1,5 +1,8 @@
 """The errors that a user can mend. Each message names the bad value and the way out."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class PenwrightError(Exception):
     """A mistake in what was asked for, as opposed to a fault in penwright."""
@@ -47,6 +50,17 @@ def _how_to_install(extra: str) -> str:
     if needed := [f'"{package.strip()}"' for package, _, marker in declared if marker.strip() == f"extra == '{extra}'"]:
         return f"Run: pip install {' '.join(needed)}"
     return f'In penwright\'s folder, run: pip install ".[{extra}]"'
+
+
+@contextlib.contextmanager
+def opening(what: str) -> Iterator[None]:
+    """Round the reading of files that penwright stored, any of which may be missing or damaged."""
+    try:
+        yield
+    except (ModelError, MissingExtraError):
+        raise
+    except Exception as error:  # Each library fails in its own way, and tokenizers with a bare Exception.
+        raise ModelError(f"Cannot open {what}: {error!s:.200}") from error
 
 
 def require_format(what: object, version: int, newest: int) -> None:

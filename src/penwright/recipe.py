@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-import math
 import os
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,14 +14,14 @@ from penwright.errors import OptionError, TrainingError
 from penwright.objectives import Method, parse_method
 from penwright.report.curves import loss_curves
 from penwright.specs import parse_spec
-from penwright.training.advice import describe, doubts
+from penwright.training.advice import describe, doubts, harm
 from penwright.training.board import Board
-from penwright.training.corpus import Corpus
+from penwright.training.defaults import resolve
 from penwright.training.loop import Loop
-from penwright.training.objective import Objective
 from penwright.training.preparation import fingerprints, open_corpora, prepare
 from penwright.training.processes import Processes
 from penwright.training.run import Run
+from penwright.training.schedule import State
 from penwright.training.settings import (
     DATA,
     FREE,
@@ -32,13 +32,8 @@ from penwright.training.settings import (
     Settings,
     read_config,
 )
-from penwright.training.stepping import resolve_precision
 from penwright.training.watching import Silent, Trained, Watcher
 
-_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
-_PASS_TOKENS = {"cpu": 2048, "cuda": 8192}
-_FEWEST_BATCHES = 16
-"""In an epoch, unless the user sets the batch size."""
 _LATEST_START = 0.75
 """Of a budget in minutes."""
 
@@ -103,7 +98,7 @@ def _fit(
     decided: dict[str, Any] = {"model": groundwork.model, "max_length": groundwork.max_length}
     if record:
         decided |= {name: record["settings"][name] for name in ("batch_size", "learning_rate")}
-    settings = _resolve(dataclasses.replace(settings, **decided), objective, data, processes)
+    settings = resolve(dataclasses.replace(settings, **decided), objective, data, processes)
     spent = max(processes.gather(time.monotonic() - started))
     if settings.minutes and not record and spent > _LATEST_START * 60 * settings.minutes:
         raise TrainingError(f"Loading took {spent:.0f} s, which leaves no time to train. Raise --minutes.")
@@ -113,63 +108,38 @@ def _fit(
     watcher.say(describe(method.name, settings, parts["data"].tally, data, valid))
     for doubt in doubts(settings, objective, parts["data"].tally, has_valid=valid is not None):
         watcher.warn(doubt)
-    return _complete(objective, (data, valid), settings, run, processes, watcher, started)
+    with _with_board(watcher, run, is_wanted=settings.tensorboard and processes.is_first) as follower:
+        loop = Loop(objective, (data, valid), settings, run, processes, follower)
+        if not loop.fit(started, lambda: _draw(run)):
+            watcher.say(f"stopped and saved at step {loop.state.step}. Run the same command to go on")
+            raise KeyboardInterrupt
+    if warning := harm(settings, loop.state):
+        watcher.warn(warning)
+    processes.from_first(lambda: _draw(run))
+    processes.from_first(lambda: run.note(result=_result(loop.state)))
+    return _result(loop.state)
 
 
-def _complete(
-    objective: Objective,
-    corpora: tuple[Corpus, Corpus | None],
-    settings: Settings,
-    run: Run,
-    processes: Processes,
-    watcher: Watcher,
-    started: float,
-) -> dict[str, Any]:
-    def draw() -> None:
-        run.write("loss.svg", loss_curves(run.rows()))
+@contextlib.contextmanager
+def _with_board(watcher: Watcher, run: Run, *, is_wanted: bool) -> Iterator[Watcher]:
+    if not is_wanted:
+        yield watcher
+        return
+    with contextlib.closing(Board(run.folder / "tensorboard", watcher)) as board:
+        yield board
 
-    board = Board(run.folder / "tensorboard", watcher) if settings.tensorboard and processes.is_first else None
-    loop = Loop(objective, corpora, settings, run, processes, board or watcher)
-    loop.resume()
-    with contextlib.closing(board) if board else contextlib.nullcontext():
-        is_over = loop.fit(started, draw)
-    state = loop.state
-    if not is_over:
-        watcher.say(f"stopped and saved at step {state.step}. Run the same command to go on")
-        raise KeyboardInterrupt
-    if state.kept and state.untrained and state.kept["loss"] > state.untrained["loss"]:
-        watcher.warn(
-            f"Training raised the validation loss from {state.untrained['loss']:.3f} to {state.kept['loss']:.3f}. "
-            f"Try a --learning-rate below {settings.learning_rate:g}."
-        )
-    result = {name: getattr(state, name) for name in ("step", "tokens", "seconds", "kept_step", "kept", "untrained")}
-    result["steps"], result["valid"] = result.pop("step"), result.pop("kept")
-    processes.from_first(draw)
-    processes.from_first(lambda: run.note(result=result))
-    return result
+
+def _draw(run: Run) -> None:
+    run.write("loss.svg", loss_curves(run.rows()))
+
+
+def _result(state: State) -> dict[str, Any]:
+    """The fields of `Trained`, as run.json has them."""
+    alike = {name: getattr(state, name) for name in ("tokens", "seconds", "kept_step", "untrained")}
+    return alike | {"steps": state.step, "valid": state.kept}
 
 
 def _choices(method: Method, settings: Settings) -> dict[str, Any]:
     """What makes a run the run that it is, apart from the contents of its model and data."""
     others = {*FREE, *LOADING, *READING, *DATA, *VALID, *PICTURES}
     return {"objective": method.spec} | {name: value for name, value in settings.stated().items() if name not in others}
-
-
-def _resolve(settings: Settings, objective: Objective, data: Corpus, processes: Processes) -> Settings:
-    device = processes.device
-    tokens = _BATCH_TOKENS.get(device.type, 1024) * processes.count * objective.batch_factor
-    fitting = min(tokens / data.mean_size, len(data) / _FEWEST_BATCHES)
-    batch_size = settings.batch_size or max(
-        2 ** round(math.log2(fitting)), min(len(data), objective.least_batch), processes.count
-    )
-    steps = settings.steps or math.ceil((settings.epochs or objective.epochs) * len(data) / batch_size)
-    return dataclasses.replace(
-        settings,
-        batch_size=batch_size,
-        steps=None if settings.minutes else steps,
-        epochs=None,
-        learning_rate=settings.learning_rate or objective.learning_rate,
-        device=str(device),
-        precision=resolve_precision(settings.precision, device),  # type: ignore[arg-type]
-        pass_tokens=settings.pass_tokens or _PASS_TOKENS.get(device.type, 2048),
-    )

@@ -1,5 +1,6 @@
 import functools
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from runs import write_lines
 import penwright as pw
 from penwright.data.places import places
 from penwright.data.trees import Parse, parse_tree
+from penwright.defaults import PARSER_FILE
 from penwright.engine.charts import best_spans
 from penwright.engine.parser import word_starts
 from penwright.metrics.projection import phrases_of
@@ -38,6 +40,14 @@ def test_a_parser_learns_its_trees_and_parses_each_sentence_apart(parser):
     *alone, empty, joined = pw.annotator(parser).trees([*TREES, " ", "the cat sees a dog. Near the river"])
     assert alone == [*map(parse_tree, TREES.values())]
     assert (empty, joined.spans) == (([], {}), alone[0].spans | {(6, 8): "PP", (7, 8): "NP"})
+
+
+def test_a_parser_is_opened_once_and_again_when_it_is_written_over(parser, tmp_path):
+    folder = shutil.copytree(parser, tmp_path / "parser")
+    assert pw.annotator(folder) is pw.annotator(folder)
+    (folder / PARSER_FILE).write_text('{"format": 1}')
+    with pytest.raises(pw.ModelError, match="Cannot open the parser"):
+        pw.annotator(folder)
 
 
 def test_a_text_past_the_parsers_window_keeps_its_words(parser):

@@ -42,7 +42,7 @@ def evaluate(
         json: Print one JSON object.
     """
     from penwright.metrics import measure
-    from penwright.metrics.evaluation import copied
+    from penwright.metrics.input_copied import calls_for_copy, copied
 
     systems = [
         read_parallel(path, references=references or (), sources=sources, field=field, encoding=encoding)
@@ -52,7 +52,7 @@ def evaluate(
         None not in (a.source, b.source) and a.source != b.source for a, b in zip(*systems, strict=False)
     ):
         warnings.warn(f"{file} and {baseline} differ in their prompts, yet are paired row by row.", stacklevel=1)
-    copies = copied(systems[0], metric)
+    copies = [*map(copied, systems[0])] if calls_for_copy(systems[0], metric) else None
     ours, *others = measure([*systems, copies] if copies else systems, metric, splitter=splitter)
     theirs, copy = others[0] if baseline is not None else {}, others[-1] if copies else {}
     if json:
@@ -70,7 +70,7 @@ def _to_json(estimate: "Estimate", baseline: "Estimate | None", copy: "Estimate 
 
 def _show(ours: Mapping[str, "Estimate"], theirs: Mapping[str, "Estimate"], copy: Mapping[str, "Estimate"]) -> None:
     from penwright.cli.tables import Cells, score_cells, show_signatures, show_table
-    from penwright.metrics.evaluation import COPY
+    from penwright.metrics.input_copied import COPY
 
     rows: list[Cells] = []
     for name, estimate in ours.items():

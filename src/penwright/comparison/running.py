@@ -3,36 +3,31 @@
 import dataclasses
 import gc
 import os
-import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from penwright.comparison import scoring
+from penwright.comparison.decoding import Decoding, ModelOrName, Progress
 from penwright.comparison.results import HUMAN, Comparison, System
-from penwright.comparison.settings import Setting, expand_settings, model_labels
+from penwright.comparison.settings import expand_settings, model_labels
 from penwright.comparison.verdict import decide
 from penwright.decoding.strategy import AnyStrategy
 from penwright.defaults import DEFAULT_MODEL
 from penwright.errors import InputError, OptionError
 from penwright.metrics.alignment import References, listed
-from penwright.metrics.evaluation import COPY, Metrics, named_metrics
-from penwright.options import FOR_EACH_PROMPT, GAP, GenerateKeywords, GenerateOptions
+from penwright.metrics.evaluation import Metrics, named_metrics
+from penwright.metrics.input_copied import COPY, copied
+from penwright.options import GenerateKeywords, GenerateOptions
 from penwright.prompts import prompts_of
-from penwright.records import Generation, Prompt
+from penwright.records import Prompt
 
 if TYPE_CHECKING:
     from penwright.loading import AnyModel
     from penwright.model import Model
 
-ModelOrName: TypeAlias = "AnyModel | str | os.PathLike[str]"
-Progress: TypeAlias = Callable[[Iterable[Generation], int, str], Iterable[Generation]]
-
 DEFAULT_STRATEGIES = ("greedy", "beam:width=4", "sample:top_p=0.95", "contrastive", "auto")
 STYLE_STRATEGIES = ("restyle:alpha=0.9|0.7|0.3|0.1|0.01|0.001", "restyle:beta=0.9|0.75|0.5|0.25")
-TRACED = 3
-"""A diffusion run keeps the drafts of this many texts, for the report."""
 
 
 def compare(
@@ -68,7 +63,7 @@ def compare(
     answers = scoring.checked_references(prompts, references, asked or {})
     first_label, *labels = model_labels([_name(source) for source in sources])
 
-    run = _Run(prompts, settings, options, load, progress, infills)
+    run = Decoding(prompts, settings, options, load, progress, infills)
     for source in sources[1:]:  # A prompt that is too long for the last model must not waste the work of the first.
         run.rehearse(run.open(source))
     model = run.open(sources[0])
@@ -98,13 +93,10 @@ def compare(
         systems.insert(0, _copy_of(systems[0]))
     if answers:
         texts = [given[0] for given in answers]
-        texts = (
-            texts
-            if task
-            else scoring.continuations(
+        if not task:
+            texts = scoring.continuations(
                 texts, readable, systems[0], cast("Model", model) if model.kind == "generator" else None
             )
-        )
         systems.insert(0, System(name=HUMAN, texts=texts, answers=systems[0].answers, sweep=HUMAN))
     for source, label in zip(sources[1:], labels, strict=True):
         del model
@@ -136,79 +128,8 @@ def _settle_prompts(given: Prompt | Iterable[Prompt] | None, options: GenerateKe
     return prompts_of(given, checked)
 
 
-@dataclass
-class _Run:
-    prompts: Sequence[Prompt]
-    settings: Sequence[Setting]
-    options: GenerateKeywords
-    load: "Callable[[str], AnyModel] | None"
-    progress: Progress
-    must_infill: bool
-    taken: set[str] = field(default_factory=set)
-    """The settings that some model has rehearsed."""
-    has_infilled: bool = False
-
-    def open(self, source: ModelOrName) -> "AnyModel":
-        from penwright.loading import load
-
-        gc.collect()  # A model's weights hang on reference cycles, so dropping it does not free them.
-        return (self.load or load)(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
-
-    def rehearse(self, model: "AnyModel") -> Generation:
-        """Meet every mistake and every one-time cost, such as calibration, before the clock starts."""
-        if self.must_infill and model.kind != "diffusion":
-            raise OptionError(f"infill does not apply to {model.name}, which is not a diffusion run.")
-        # A model that takes none of the strategies is left to say why.
-        for setting in (settings := self._settings_of(model) or self.settings):
-            model.generate_lazily(self.prompts, setting.strategy, **self.options)
-            self.taken.add(setting.name)
-        model.warm_up()
-        brief = GenerateKeywords(max_new_tokens=1, chat=self.options.get("chat", False))
-        for setting in settings:
-            [trial] = model.generate(
-                self.prompts[:1], setting.strategy, **brief if model.kind == "generator" else self._first(1)
-            )
-        self.has_infilled |= model.kind == "diffusion" and any(GAP.search(str(prompt)) for prompt in self.prompts)
-        return trial
-
-    def decode(self, model: "AnyModel", label: str) -> list[System]:
-        systems = []
-        for name, strategy, sweep, varied in self._settings_of(model):
-            results = model.generate_lazily(self.prompts, strategy, **self.options)
-            start = time.perf_counter()
-            generations = list(self.progress(results, len(self.prompts), label + name))
-            seconds = time.perf_counter() - start
-            if model.kind == "diffusion":
-                traced = model.generate(self.prompts[:TRACED], strategy, **self._first(TRACED) | {"trace": True})
-                generations[:TRACED] = traced
-            systems.append(
-                System(
-                    seconds=seconds,
-                    name=label + name,
-                    texts=[generation.text for generation in generations],
-                    generations=generations,
-                    answers=all(generation.settings["answers"] for generation in generations),
-                    sweep=label + sweep,
-                    varied=varied,
-                )
-            )
-        return systems
-
-    def _settings_of(self, model: "AnyModel") -> list[Setting]:
-        return [setting for setting in self.settings if model.takes(setting.strategy)]
-
-    def _first(self, count: int) -> GenerateKeywords:
-        """The options for the first few prompts."""
-        checked = GenerateOptions(**self.options)  # type: ignore[arg-type]
-        own = {name: each[:count] for name in FOR_EACH_PROMPT if isinstance(each := getattr(checked, name), tuple)}
-        return self.options | cast(GenerateKeywords, own)
-
-
 def _copy_of(system: System) -> System:
-    generations = [
-        dataclasses.replace(one, text=str(one.prompt), trace=None, settings=one.settings | {"strategy": COPY})
-        for one in system.generations
-    ]
+    generations = [*map(copied, system.generations)]
     return System(name=COPY, texts=[one.text for one in generations], generations=generations, answers=True, sweep=COPY)
 
 

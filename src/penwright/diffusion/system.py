@@ -30,7 +30,7 @@ from penwright.engine.frontier import Integers, batches
 from penwright.engine.inference import inference
 from penwright.engine.teaching import MaskedLM
 from penwright.engine.teaching.head import chunks
-from penwright.errors import ModelError, require_format
+from penwright.errors import ModelError, opening, require_format
 
 DIFFUSION_FORMAT = 1
 _PROCESSES: dict[str, type[Process]] = {
@@ -83,17 +83,12 @@ class Diffusion(nn.Module):
         blueprint = Blueprint(lengths=Lengths(**stored.pop("lengths")), **stored)
         folder = checkpoint.folder(_TOKENIZER, _WEIGHTS, f"{_MASKED_LM}/*", f"{CONTROLS_FOLDER}/*")
         masked_lm = None if blueprint.network else MaskedLM(Checkpoint(str(folder / _MASKED_LM)), device, dropout)
-        try:
-            tokenizer, weights = (
-                Tokenizer.from_file(str(folder / _TOKENIZER)),
-                safetensors.torch.load_file(folder / _WEIGHTS),
-            )
+        with opening(f"the model {checkpoint.name!r}"):
+            tokenizer = Tokenizer.from_file(str(folder / _TOKENIZER))
             vocabulary = Vocabulary(tokenizer, masked_lm.size if masked_lm else None, padded=blueprint.padded)
             with torch.random.fork_rng([]):
                 found = cls(blueprint, vocabulary, masked_lm, dropout or 0.0)
-            found._stored.load_state_dict(weights)
-        except Exception as error:  # tokenizers reports a missing or damaged file as a bare Exception.
-            raise ModelError(f"Cannot open the model {checkpoint.name!r}: {error!s:.200}") from error
+            found._stored.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
         found.folder = folder
         return found.to(device).eval()
 

@@ -17,7 +17,7 @@ from penwright.engine.frontier import Integers, batches
 from penwright.engine.inference import inference
 from penwright.engine.onednn import Linear
 from penwright.engine.teaching import Grid, MaskedLM
-from penwright.errors import ModelError, require_format
+from penwright.errors import opening, require_format
 
 PARSER_FORMAT = 1
 _WEIGHTS, _ENCODER = "model.safetensors", "masked-lm"
@@ -39,14 +39,12 @@ class ChartParser(nn.Module):
 
     @classmethod
     def open(cls, folder: Path, device: torch.device) -> Self:
-        try:
+        with opening(f"the parser in {folder}"):
             stated = json.loads((folder / PARSER_FILE).read_bytes())
             require_format(folder, stated["format"], PARSER_FORMAT)
             with torch.random.fork_rng([]):
                 parser = cls(MaskedLM(Checkpoint(str(folder / _ENCODER)), device), stated["labels"])
             parser.chart.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
-        except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
-            raise ModelError(f"Cannot open the parser in {folder}: {error!s:.200}") from error
         return parser.eval()
 
     def save(self, folder: Path) -> None:

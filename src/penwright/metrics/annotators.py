@@ -18,6 +18,7 @@ from penwright.data.trees import Parse, chained
 from penwright.defaults import PARSER_FILE
 from penwright.errors import MissingExtraError, ModelError, OptionError
 from penwright.metrics.projection import PHRASES, phrases_of
+from penwright.metrics.trained_judges import kept_until_changed
 
 _BETWEEN_SENTENCES = regex.compile(r"(?<=[.!?])(?=\s+\p{Lu})|(?<=[。！？])")
 _LONGEST = 128
@@ -47,7 +48,7 @@ class Annotator(ABC):
 def annotator(name: str | os.PathLike[str]) -> Annotator:
     """Open a run of `train parser`, or a spaCy pipeline by its name or folder."""
     path = Path(name).expanduser()
-    return _Trained(path) if (path / PARSER_FILE).exists() else _pipeline(str(path))
+    return _trained(file) if (file := path / PARSER_FILE).exists() else _pipeline(str(path))
 
 
 class _Trained(Annotator):
@@ -113,4 +114,5 @@ class _Pipeline(Annotator):
             yield doc, words, np.searchsorted([word.idx for word in doc], starts, "right") - 1
 
 
+_trained = kept_until_changed(lambda file: _Trained(file.parent))
 _pipeline = functools.cache(_Pipeline)

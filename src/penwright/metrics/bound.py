@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Annotated, ClassVar, Literal, Protocol, runtime_checkable
 
@@ -70,7 +71,7 @@ class Bound(Metric):
         return {"value": f"upper bound in bits per {self.per}"}
 
     def estimate(self, corpus: Corpus) -> Estimate:
-        diffusion = _open(self.model) if isinstance(self.model, str) else self.model.diffusion
+        diffusion = corpus.jointly(_open, self.model) if isinstance(self.model, str) else self.model.diffusion
         if not diffusion.process.has_bound or diffusion.blueprint.encoder:
             raise OptionError(
                 "bound needs a run of d3pm on plain text. The other processes have no likelihood to bound."
@@ -120,5 +121,5 @@ def _unknown_characters(vocabulary: Vocabulary, text: str, tokens: np.ndarray) -
     return sum(map(len, vocabulary.unknown_parts(text))) if vocabulary.unknown[tokens].any() else 0
 
 
-def _open(name: str) -> Diffusion:
-    return Diffusion.open(Checkpoint(name), resolve_device("auto"))
+def _open(corpora: Sequence[Corpus], name: str) -> list[Diffusion]:
+    return [Diffusion.open(Checkpoint(name), resolve_device("auto"))] * len(corpora)

@@ -1,18 +1,13 @@
-"""Scoring one system, comparing several, and scoring hypotheses against one another."""
+"""Scoring one system, and comparing several."""
 
-import dataclasses
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from penwright.data import Example
-from penwright.errors import OptionError
 from penwright.metrics.alignment import Outputs, References, Sources, Wanted, align, listed
-from penwright.metrics.corpus import Corpus
-from penwright.metrics.estimates import Difference, Estimate, Floats
-from penwright.metrics.metric import Metric, SummedMetric, UndefinedScoreError
-from penwright.metrics.registry import is_of_transfer, parse_metric
-from penwright.metrics.splitters import choose_splitter
+from penwright.metrics.estimates import Difference, Estimate
+from penwright.metrics.metric import Metric, UndefinedScoreError
+from penwright.metrics.registry import parse_metric
 from penwright.records import Score
 
 Metrics: TypeAlias = str | Metric | Iterable[str | Metric] | None
@@ -21,7 +16,6 @@ DEFAULT_METRICS = ("rep-2", "rep-3", "rep-4", "diversity", "length")
 DEFAULT_REFERENCE_METRICS = ("bleu", "chrf", "rouge-l")
 STYLE_METRICS = ("style-accuracy", "self-bleu")
 STYLE_REFERENCE_METRICS = ("g-score", "bleu")
-COPY = "input copied"
 
 
 def evaluate(
@@ -101,46 +95,6 @@ def measure(
     return results
 
 
-def copied(outputs: Sequence[Example], metrics: Metrics) -> list[Example] | None:
-    """For style transfer, the inputs as outputs. Copying beats most systems on BLEU, so it must be seen beside them."""
-    is_transfer = any(map(is_of_transfer, named_metrics(metrics or ()).values())) or any(
-        one.asked and one.asked.model for one in outputs
-    )
-    if not is_transfer or not all(isinstance(one.source, str) for one in outputs):
-        return None
-    return [dataclasses.replace(one, text=str(one.source)) for one in outputs]
-
-
 def named_metrics(metrics: str | Metric | Iterable[str | Metric]) -> dict[str, Metric]:
     """Each metric under its spec, as it was given."""
     return {spec if isinstance(spec, str) else spec.spec: parse_metric(spec) for spec in listed(metrics)}
-
-
-def sentence_scorer(spec: str | Metric) -> Callable[[Sequence[str], Sequence[Sequence[str]]], Floats]:
-    """A function that scores each output on its own against its references, with 1 as the best."""
-    metric = _comparing(spec)
-
-    def score(outputs: Sequence[str], references: Sequence[Sequence[str]]) -> Floats:
-        splitter = choose_splitter(list({text for texts in references for text in texts}))
-        return metric.each(Corpus(outputs, references, [None] * len(outputs), splitter)) / metric.bounds[1]
-
-    return score
-
-
-def pairwise_utility(spec: str | Metric) -> Callable[[Sequence[str]], Floats]:
-    """For minimum Bayes risk decoding: a function whose [i, j] scores hypothesis i with hypothesis j as reference."""
-    metric = _comparing(spec)
-
-    def utility(hypotheses: Sequence[str]) -> Floats:
-        [corpus] = align([hypotheses], None, None, "auto")
-        return metric.pairwise(corpus)
-
-    utility.__name__ = spec if isinstance(spec, str) else metric.spec
-    return utility
-
-
-def _comparing(spec: str | Metric) -> SummedMetric:
-    metric = parse_metric(spec)
-    if not (isinstance(metric, SummedMetric) and metric.needs_references):
-        raise OptionError(f"{metric.name} does not score one text against another. Use a utility such as chrf.")
-    return metric

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 
-from penwright.errors import MissingExtraError, ModelError, require_format
+from penwright.errors import MissingExtraError, opening, require_format
 from penwright.style.sentences import sentences_of
 
 JUDGE_FILE, JUDGE_FORMAT = "judge.safetensors", 1
@@ -40,15 +39,13 @@ class StyleJudge:
 
     @classmethod
     def open(cls, file: Path) -> Self:
-        try:
+        with opening(f"the judge of styles in {file}"):
             stored = safetensors.numpy.load_file(file)
             stated = json.loads(stored["stated"].tobytes())
             require_format(file, stated["format"], JUDGE_FORMAT)
             vectorizer = _vectorizer(vocabulary=stated["terms"])
             vectorizer.idf_ = stored["idf"]
             return cls(stated["names"], vectorizer, stored["weights"])
-        except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
-            raise ModelError(f"Cannot open the judge of styles in {file}: {error!s:.200}") from error
 
     def save(self, file: Path) -> None:
         stated = {

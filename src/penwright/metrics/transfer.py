@@ -1,7 +1,6 @@
 """The scores of style transfer: has the style changed, is the content kept, and both at once (Lee 2020)."""
 
 import dataclasses
-import functools
 import math
 import re
 from abc import abstractmethod
@@ -21,6 +20,7 @@ from penwright.metrics.metric import SummedMetric, UndefinedScoreError, averaged
 from penwright.metrics.ngrams import ngrams
 from penwright.metrics.registry import parse_metric
 from penwright.metrics.style_judge import JUDGE_FILE, StyleJudge
+from penwright.metrics.trained_judges import kept_until_changed
 from penwright.metrics.translation import Bleu
 from penwright.specs import unknown
 from penwright.style import STYLE_FOLDER
@@ -79,12 +79,10 @@ def _open_judge(run: str) -> StyleJudge:
             file = Checkpoint(run).file(name)
         except ModelError as error:
             raise UndefinedScoreError(f"{run} is no style run here. Name one: style-accuracy:judge=RUN.") from error
-    return _judge_in(file.resolve(), file.stat().st_mtime_ns)
+    return _judge_in(file)
 
 
-@functools.lru_cache(maxsize=2)
-def _judge_in(file: Path, _version: int) -> StyleJudge:
-    return StyleJudge.open(file)
+_judge_in = kept_until_changed(StyleJudge.open)
 
 
 def _against_sources(corpus: Corpus) -> Corpus:

@@ -7,7 +7,6 @@ import torch
 
 from penwright.data.corpora import Item
 from penwright.defaults import DEFAULT_TRAINED_MODEL
-from penwright.engine.checkpoint import Checkpoint
 from penwright.engine.teaching import Pretrained
 from penwright.errors import OptionError
 from penwright.objectives.method import Method
@@ -15,7 +14,7 @@ from penwright.training.corpus import Corpus, Example
 from penwright.training.framing import Framer, Tally
 from penwright.training.groundwork import Groundwork
 from penwright.training.objective import Objective
-from penwright.training.settings import LOADING, Settings
+from penwright.training.settings import Settings
 
 
 class FineTuning(Method):
@@ -31,9 +30,8 @@ class FineTuning(Method):
 class _Generator(Groundwork):
     def __init__(self, method: FineTuning, settings: Settings, device: torch.device) -> None:
         super().__init__(settings)
-        name, *trust = (getattr(settings, option) for option in LOADING)
-        self._method, self.model = method, name or DEFAULT_TRAINED_MODEL
-        checkpoint = Checkpoint(self.model, *trust)
+        self._method, self.model = method, settings.model or DEFAULT_TRAINED_MODEL
+        checkpoint = self.checkpoint(self.model)
         self._pretrained = Pretrained(checkpoint, device, lora=settings.lora, dropout=settings.dropout)
         self._framer = Framer(self._pretrained.tokenizer, self._pretrained.traits, settings)
         self.fingerprint, self.max_length = self._pretrained.fingerprint, self._framer.max_length

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from penwright.decoding.similarity import Tokens
 from penwright.errors import OptionError
-from penwright.metrics.evaluation import sentence_scorer
+from penwright.metrics.utilities import sentence_scorer
 
 OVERLAP = "overlap"
 

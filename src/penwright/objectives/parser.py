@@ -8,7 +8,6 @@ import torch
 
 from penwright.data.labels import Labelled, read_trees
 from penwright.engine.charts import span_counts
-from penwright.engine.checkpoint import Checkpoint
 from penwright.engine.parser import ChartParser
 from penwright.engine.teaching import MaskedLM
 from penwright.engine.teaching.pretrained import fingerprint
@@ -18,7 +17,7 @@ from penwright.training.corpus import Corpus, Example
 from penwright.training.framing import Tally
 from penwright.training.groundwork import Groundwork
 from penwright.training.objective import Loss, Objective, Step
-from penwright.training.settings import FOR_GENERATORS, LOADING, Settings
+from penwright.training.settings import FOR_GENERATORS, Settings
 
 DEFAULT_ENCODER = "distilbert/distilbert-base-uncased"
 _LENGTH = 128
@@ -41,8 +40,7 @@ class _ParserGroundwork(Groundwork):
     def __init__(self, method: Parser, settings: Settings, device: torch.device) -> None:
         super().__init__(settings)
         self._method, self.model = method, settings.model or DEFAULT_ENCODER
-        checkpoint = Checkpoint(self.model, *(getattr(settings, option) for option in LOADING[1:]))
-        self._encoder = MaskedLM(checkpoint, device, settings.dropout)
+        self._encoder = MaskedLM(self.checkpoint(self.model), device, settings.dropout)
         self.fingerprint = fingerprint(self._encoder)
         self.max_length = min(settings.max_length or _LENGTH, self._encoder.window)
         self._framer = LabelFramer(self._encoder.plain_tokenizer(), self.max_length)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from penwright.engine.frontier import Integers
-from penwright.errors import ModelError, require_format
+from penwright.errors import opening, require_format
 from penwright.style.classifier import Classifier
 from penwright.style.fluency import UNKNOWN, Trigrams
 from penwright.style.lexicon import Lexicon
@@ -30,7 +30,7 @@ class Styles:
 
     @classmethod
     def open(cls, folder: Path, tokenizer: Any, device: torch.device) -> Self:
-        try:
+        with opening(f"the styles in {folder}"):
             stated = json.loads((folder / "styles.json").read_bytes())
             require_format(folder, stated["format"], STYLE_FORMAT)
             weights, names = safetensors.torch.load_file(folder / "classifier.safetensors"), stated["names"]
@@ -42,8 +42,6 @@ class Styles:
             return cls(
                 names, stated["method"], Lexicon(stated["words"], tokenizer), classifier.to(device).eval(), trigrams
             )
-        except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
-            raise ModelError(f"Cannot open the styles in {folder}: {error!s:.200}") from error
 
     def save(self, folder: Path) -> None:
         folder.mkdir()

@@ -1,10 +1,11 @@
-"""What a run says about itself before it starts."""
+"""What a run says about itself before it starts, and after."""
 
 import itertools
 
 from penwright.training.corpus import Corpus
 from penwright.training.framing import Tally
 from penwright.training.objective import Objective
+from penwright.training.schedule import State
 from penwright.training.settings import Settings
 
 
@@ -30,3 +31,12 @@ def doubts(settings: Settings, objective: Objective, tally: Tally, *, has_valid:
         and objective.least_batch > Objective.least_batch,
     }
     return list(itertools.compress(found, found.values()))
+
+
+def harm(settings: Settings, state: State) -> str | None:
+    if not (state.kept and state.untrained and state.kept["loss"] > state.untrained["loss"]):
+        return None
+    return (
+        f"Training raised the validation loss from {state.untrained['loss']:.3f} to {state.kept['loss']:.3f}. "
+        f"Try a --learning-rate below {settings.learning_rate:g}."
+    )

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from penwright.data.corpora import read_corpus, read_pairs
+from penwright.engine.checkpoint import Checkpoint
 from penwright.training.corpus import Corpus, Example
 from penwright.training.framing import Tally
 from penwright.training.objective import Objective
@@ -20,6 +21,11 @@ class Groundwork:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+
+    def checkpoint(self, name: str) -> Checkpoint:
+        """The model to start from, at the revision and with the trust that the settings give."""
+        settings = self.settings
+        return Checkpoint(name, settings.revision, settings.trust_remote_code, settings.allow_pickle)
 
     def read(self, names: Sequence[str]) -> Iterator[Any]:
         """The items in the files that these settings name: `DATA` or `VALID`."""

@@ -10,13 +10,14 @@ from typing import Any
 from penwright.engine.backends import return_freed_memory
 from penwright.engine.frontier import batches
 from penwright.errors import TrainingError
+from penwright.training.allocator import reusing_memory
 from penwright.training.corpus import Corpus, Shuffle
 from penwright.training.objective import Objective, Stage
 from penwright.training.processes import Processes
 from penwright.training.run import Run
 from penwright.training.schedule import Schedule, State
 from penwright.training.settings import Settings
-from penwright.training.stepping import Stepper, reusing_memory
+from penwright.training.stepping import Stepper
 from penwright.training.watching import Watcher, stop_requests
 from penwright.training.weights import Weights
 
@@ -52,19 +53,12 @@ class Loop:
         self._schedule = Schedule(settings, objective.stages, len(self._data), closing_seconds)
         self.state = State()
 
-    def resume(self) -> None:
-        if found := self._run.restore(rewind_log=self._processes.is_first):
-            self._weights.load(found[0])
-            self.state = State(**found[1])
-            self._watcher.say(f"resuming from step {self.state.step}")
-        if self._settings.precision != "float16" or self.state.loss_scale == 1:
-            self.state.loss_scale = _FLOAT16_SCALE if self._settings.precision == "float16" else 1.0
-
     def fit(self, started: float, on_save: Callable[[], None]) -> bool:
-        """Train until the budget is spent, and publish the model. False if the user stopped it before that.
+        """Train from the last checkpoint until the budget is spent, and publish the model. False if stopped sooner.
 
         `started` is when the command began, by `time.monotonic`.
         """
+        self._resume()
         state, self._origin = self.state, started - self.state.seconds
         with reusing_memory(), stop_requests() as self._stop_requests:
             if not state.step:
@@ -92,6 +86,14 @@ class Loop:
                 self._processes.from_first(self._conclude)
             self._processes.from_first(lambda: self._run.publish(self._objective.export))
         return is_over
+
+    def _resume(self) -> None:
+        if found := self._run.restore(rewind_log=self._processes.is_first):
+            self._weights.load(found[0])
+            self.state = State(**found[1])
+            self._watcher.say(f"resuming from step {self.state.step}")
+        if self._settings.precision != "float16" or self.state.loss_scale == 1:
+            self.state.loss_scale = _FLOAT16_SCALE if self._settings.precision == "float16" else 1.0
 
     def _begin(self) -> None:
         # The last stage's losses are the ones to compare with at the end, and the dearest to take.

@@ -1,22 +1,16 @@
 """Runs an objective on a batch, across passes and processes, in the run's precision."""
 
-import contextlib
-import ctypes
-import platform
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from penwright.engine.backends import return_freed_memory
-from penwright.errors import OptionError, TrainingError
+from penwright.errors import TrainingError
 from penwright.training.corpus import Example
 from penwright.training.objective import Objective, Step
 from penwright.training.processes import Processes
 from penwright.training.settings import Settings
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 class Stepper:
@@ -61,31 +55,3 @@ class Stepper:
             for name, value in gathered:
                 sums[name] += value  # type: ignore[assignment]
         return dict(sums)
-
-
-def resolve_precision(name: str, device: torch.device) -> str:
-    """bfloat16 where the hardware multiplies it natively. The weights and the optimiser are always float32."""
-    if device.type == "cuda":
-        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        is_native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    if name == "float16" and device.type == "cpu":
-        raise OptionError("precision=float16 is for GPUs. Use float32 or bfloat16 on a CPU.")
-    return ("bfloat16" if is_native else "float32") if name == "auto" else name
-
-
-@contextlib.contextmanager
-def reusing_memory() -> Iterator[None]:
-    """glibc gives each large tensor fresh pages, and faulting those in can take as long as the arithmetic."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    tune = ctypes.CDLL(None).mallopt
-    tune(_M_MMAP_MAX, 0)
-    tune(_M_TRIM_THRESHOLD, -1)
-    try:
-        yield
-    finally:
-        tune(_M_MMAP_MAX, 65536)
-        tune(_M_TRIM_THRESHOLD, 64 << 20)
-        return_freed_memory()

@@ -17,7 +17,7 @@ from penwright.diffusion.denoiser import Transformer
 from penwright.engine.charts import span_counts, span_ends, span_states
 from penwright.engine.frontier import Integers
 from penwright.engine.onednn import Linear
-from penwright.errors import ModelError, require_format
+from penwright.errors import ModelError, opening, require_format
 
 CONTROLS_FOLDER, CONTROL_FORMAT = "controls", 1
 
@@ -101,7 +101,7 @@ KINDS = {kind.kind: kind for kind in (Attributes, Tagger, Chart)}
 def open_classifier(run: Path, kind: str, latents: Latents, device: torch.device) -> Classifier | None:
     if not ((folder := run / CONTROLS_FOLDER / kind) / "config.json").exists():
         return None
-    try:
+    with opening(f"the control in {folder}"):
         stated = json.loads((folder / "config.json").read_bytes())
         require_format(folder, stated.pop("format"), CONTROL_FORMAT)
         if stated.pop("latents") != latents.fingerprint:
@@ -110,5 +110,3 @@ def open_classifier(run: Path, kind: str, latents: Latents, device: torch.device
             classifier = KINDS[kind](latents, **stated)
             classifier.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
             return classifier.to(device).requires_grad_(False).eval()
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
-        raise ModelError(f"Cannot open the control in {folder}: {error!s:.200}") from error

@@ -18,7 +18,7 @@ from penwright.diffusion.system import Diffusion
 from penwright.engine.checkpoint import Checkpoint
 from penwright.errors import OptionError
 from penwright.metrics.annotators import annotator
-from penwright.objectives.denoising.objective import timed_passes
+from penwright.objectives.denoising.objective import rate_for, timed_passes
 from penwright.objectives.labelling import LabelFramer, found_labels, label_loss
 from penwright.objectives.method import Method
 from penwright.training.corpus import Corpus, Example
@@ -96,7 +96,7 @@ class _ControlGroundwork(Groundwork):
         method = self._method
         classifier = KINDS[method.kind](self._latents, found_labels(folder), method.width, method.layers)
         objective = _Classifying(classifier.to(self._device), self._latents, self._device)
-        objective.learning_rate = float(f"{min(2.5e-3, 0.3 / method.width):.2g}")
+        objective.learning_rate = rate_for(method.width)
         return objective
 
 

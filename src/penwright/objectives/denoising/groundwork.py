@@ -3,16 +3,15 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, cast, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 import numpy as np
 import torch
-from pydantic import Field
 from tokenizers import Tokenizer
 
-from penwright.data.pictures import read_captions, require_captions
-from penwright.diffusion.denoiser import HEAD_SIZE, Transformer
-from penwright.diffusion.process import Process
+from penwright.data.corpora import read_corpus
+from penwright.data.pictures import read_captions, refuse_pictures, require_captions
+from penwright.diffusion.denoiser import Transformer
 from penwright.diffusion.system import Blueprint, Diffusion
 from penwright.diffusion.vocabulary import Unit, Vocabulary
 from penwright.engine.checkpoint import Checkpoint, is_diffusion
@@ -22,62 +21,25 @@ from penwright.engine.vision import PATCHES, ImageEncoder
 from penwright.errors import ModelError, OptionError
 from penwright.objectives.denoising.census import Census
 from penwright.objectives.denoising.framing import FEATURES_FILE, TOKENIZER_FILE, DiffusionFramer
-from penwright.objectives.denoising.objective import Denoising
-from penwright.objectives.method import Method
+from penwright.objectives.denoising.objective import Denoising, rate_for
 from penwright.training.corpus import Corpus, Example
 from penwright.training.framing import Tally
 from penwright.training.groundwork import Groundwork
 from penwright.training.objective import Objective
-from penwright.training.settings import FOR_GENERATORS, LOADING, Settings
+from penwright.training.settings import Settings
+
+if TYPE_CHECKING:
+    from penwright.objectives.denoising.methods import DiffusionMethod
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 _LENGTH, _WIDTH, _LAYERS = 128, 192, 4
 _SIZES = {"characters": 0, "subwords": 8192, "words": 32_768}
 _CHARACTERS_PER_OCCURRENCE = 200_000
 """A subword is learnt if it occurs once in this many characters, and at least twice."""
-_FOR_A_NEW_NETWORK = ("tokenizer", "vocabulary", "width", "layers", "padded", "encoder", "image_size")
 
 
-class DiffusionMethod(Method):
-    tokenizer: str | None = None
-    """characters, words or subwords, learnt from the data; or a model whose tokenizer to take.
-
-    By default subwords, or for diffusion-lm words, which are what controls count."""
-    vocabulary: Annotated[int, Field(ge=2, le=1 << 20)] | None = None
-    """The most tokens to learn: by default 8,192 subwords or 32,768 words."""
-    width: Annotated[int, Field(ge=HEAD_SIZE, le=8192, multiple_of=HEAD_SIZE)] | None = None
-    """Of the denoiser, by default 192."""
-    layers: Annotated[int, Field(ge=1, le=128)] | None = None
-    """By default 4."""
-    padded: bool | None = None
-    """Pad every text to the longest, and let the denoiser choose where it ends. By default, only captions are."""
-    encoder: str | None = None
-    """The pretrained model that reads the pictures, by default facebook/dinov2-small."""
-    image_size: Annotated[int, Field(ge=16, le=2048)] | None = None
-    """The side of the square that they are scaled to. By default the encoder's own."""
-
-    usual_tokenizer: ClassVar[Unit] = "subwords"
-
-    def __post_init__(self) -> None:
-        if self.vocabulary and self.tokenizer not in (None, "subwords", "words"):
-            raise OptionError("vocabulary applies only to subwords and words")
-
-    def process(self) -> tuple[str, dict[str, Any]]:
-        """Its name and options, as a `Blueprint` has them."""
-        raise NotImplementedError
-
-    def fit(self, process: Process, census: Census) -> None:
-        """Fill the buffers of a new process."""
-
-    def groundwork(self, settings: Settings, device: torch.device) -> Groundwork:
-        settings.refuse(self.name, *FOR_GENERATORS)
-        if settings.model and (given := [name for name in _FOR_A_NEW_NETWORK if getattr(self, name) is not None]):
-            raise OptionError(f"{given[0]} does not apply together with a model to start from, which has its own.")
-        return _DiffusionGroundwork(self, settings, device)
-
-
-class _DiffusionGroundwork(Groundwork):
-    def __init__(self, method: DiffusionMethod, settings: Settings, device: torch.device) -> None:
+class DiffusionGroundwork(Groundwork):
+    def __init__(self, method: "DiffusionMethod", settings: Settings, device: torch.device) -> None:
         super().__init__(settings)
         self._method, self._device, self.model = method, device, settings.model
         self._masked_lm, self._earlier = self._open_model()
@@ -95,12 +57,10 @@ class _DiffusionGroundwork(Groundwork):
         )
 
     def read(self, names: Sequence[str]) -> Iterator[Any]:
+        rows, field, encoding = getattr(self.settings, names[0]), self.settings.field, self.settings.encoding
         if self._encoder is None:
-            return super().read(names)
-        settings = self.settings
-        return read_captions(
-            getattr(settings, names[0]), settings.images, field=settings.field, encoding=settings.encoding
-        )
+            return read_corpus(rows, field=field, encoding=encoding, check=None if field else refuse_pictures)
+        return read_captions(rows, self.settings.images, field=field, encoding=encoding)
 
     def frame(self, items: Iterable[Any], tally: Tally, folder: Path) -> Iterator[Example]:
         return self._framer.frame(items, tally, folder)
@@ -118,7 +78,7 @@ class _DiffusionGroundwork(Groundwork):
             images = np.memmap(folder / FEATURES_FILE, np.float16, "r").reshape(-1, PATCHES, self._encoder.features)
         objective = Denoising(diffusion.to(self._device), images)
         if network := diffusion.blueprint.network:
-            objective.learning_rate = float(f"{min(2.5e-3, 0.3 / network['width']) / (4 if self._earlier else 1):.2g}")
+            objective.learning_rate = rate_for(network["width"], share=0.25 if self._earlier else 1)
             objective.epochs = 3 if self._earlier else 20
         else:
             objective.learning_rate = 1e-4
@@ -148,7 +108,7 @@ class _DiffusionGroundwork(Groundwork):
     def _open_model(self) -> tuple[MaskedLM | None, Diffusion | None]:
         if self.model is None:
             return None, None
-        checkpoint = Checkpoint(*(getattr(self.settings, option) for option in LOADING))
+        checkpoint = self.checkpoint(self.model)
         name, options = self._method.process()
         if not is_diffusion(checkpoint.config()):
             if name != "absorbing":

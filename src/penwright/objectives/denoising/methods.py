@@ -1,19 +1,63 @@
 """The options of the diffusion objectives."""
 
 import dataclasses
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
 
 from penwright.diffusion.d3pm import Substituting
+from penwright.diffusion.denoiser import HEAD_SIZE
 from penwright.diffusion.process import Process
+from penwright.diffusion.vocabulary import Unit
 from penwright.errors import OptionError
 from penwright.objectives.denoising.census import Census
 from penwright.objectives.denoising.fitting import fit_kernel
-from penwright.objectives.denoising.groundwork import DiffusionMethod
+from penwright.objectives.denoising.groundwork import DiffusionGroundwork
+from penwright.objectives.method import Method
+from penwright.training.groundwork import Groundwork
+from penwright.training.settings import FOR_GENERATORS, Settings
 
 _TIMESTEPS, _NEIGHBOURS, _ABSORBING_HYBRID = 1000, 5, 0.01
+_FOR_A_NEW_NETWORK = ("tokenizer", "vocabulary", "width", "layers", "padded", "encoder", "image_size")
+
+
+class DiffusionMethod(Method):
+    tokenizer: str | None = None
+    """characters, words or subwords, learnt from the data; or a model whose tokenizer to take.
+
+    By default subwords, or for diffusion-lm words, which are what controls count."""
+    vocabulary: Annotated[int, Field(ge=2, le=1 << 20)] | None = None
+    """The most tokens to learn: by default 8,192 subwords or 32,768 words."""
+    width: Annotated[int, Field(ge=HEAD_SIZE, le=8192, multiple_of=HEAD_SIZE)] | None = None
+    """Of the denoiser, by default 192."""
+    layers: Annotated[int, Field(ge=1, le=128)] | None = None
+    """By default 4."""
+    padded: bool | None = None
+    """Pad every text to the longest, and let the denoiser choose where it ends. By default, only captions are."""
+    encoder: str | None = None
+    """The pretrained model that reads the pictures, by default facebook/dinov2-small."""
+    image_size: Annotated[int, Field(ge=16, le=2048)] | None = None
+    """The side of the square that they are scaled to. By default the encoder's own."""
+
+    usual_tokenizer: ClassVar[Unit] = "subwords"
+
+    def __post_init__(self) -> None:
+        if self.vocabulary and self.tokenizer not in (None, "subwords", "words"):
+            raise OptionError("vocabulary applies only to subwords and words")
+
+    def process(self) -> tuple[str, dict[str, Any]]:
+        """Its name and options, as a `Blueprint` has them."""
+        raise NotImplementedError
+
+    def fit(self, process: Process, census: Census) -> None:
+        """Fill the buffers of a new process."""
+
+    def groundwork(self, settings: Settings, device: torch.device) -> Groundwork:
+        settings.refuse(self.name, *FOR_GENERATORS)
+        if settings.model and (given := [name for name in _FOR_A_NEW_NETWORK if getattr(self, name) is not None]):
+            raise OptionError(f"{given[0]} does not apply together with a model to start from, which has its own.")
+        return DiffusionGroundwork(self, settings, device)
 
 
 class D3PM(DiffusionMethod):

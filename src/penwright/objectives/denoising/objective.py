@@ -50,6 +50,11 @@ class Denoising(Objective):
         return [] if self.images is None else [torch.tensor(self.images[one.source[0]]) for one in examples]
 
 
+def rate_for(width: int, share: float = 1) -> float:
+    """The learning rate of a `Transformer`, to two figures."""
+    return float(f"{min(2.5e-3, 0.3 / width) * share:.2g}")
+
+
 def timed_passes(
     step: Step, size: Callable[[Example], int]
 ) -> Iterator[tuple[list[Example], np.ndarray, list[np.random.Generator]]]:

@@ -27,28 +27,29 @@ _TRANSFERRED = 4
 _CHECKED = 2000
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Materials:
+    """What either method trains, and on what terms."""
+
+    pretrained: Pretrained
+    styles: Styles
+    sizes: Sequence[int]
+    """How many sentences each style has."""
+    judge: Path
+    """A file to pass on to the run: nothing here reads it."""
+    alpha: float
+    beta: float
+    learning_rate: float
+
+
 class _Styling(Likelihood):
-    def __init__(
-        self,
-        pretrained: Pretrained,
-        styles: Styles,
-        sizes: Sequence[int],
-        judge: Path,
-        alpha: float,
-        beta: float,
-        rate: float,
-    ) -> None:
-        """`sizes` count each style's sentences. `judge` is a file to pass on: nothing here reads it."""
-        super().__init__(pretrained)
-        self.classifier, self._styles, self._judge, self._alpha, self._beta = (
-            styles.classifier,
-            styles,
-            judge,
-            alpha,
-            beta,
-        )
-        self._balance, self.learning_rate = sum(sizes) / len(sizes) / np.array(sizes), rate
-        classifying = Stage("classifier", _CLASSIFIER_SHARE, _CLASSIFIER_RATE / rate)
+    def __init__(self, materials: Materials) -> None:
+        super().__init__(materials.pretrained)
+        self._styles, self.classifier = materials.styles, materials.styles.classifier
+        self._judge, self._alpha, self._beta = materials.judge, materials.alpha, materials.beta
+        self._balance = np.mean(materials.sizes) / np.array(materials.sizes)
+        self.learning_rate = materials.learning_rate
+        classifying = Stage("classifier", _CLASSIFIER_SHARE, _CLASSIFIER_RATE / self.learning_rate)
         self.stages = [classifying, Stage("generator", 1 - _CLASSIFIER_SHARE)]
 
     def losses(self, step: Step) -> Iterator[Loss]:
@@ -109,6 +110,8 @@ class _Styling(Likelihood):
 
 
 class Filling(_Styling):
+    """The method `gaps`: the generator writes only what was deleted."""
+
     def _generate(
         self, step: Step, sentences: list[list[str]], deletions: list[Deletion], draws: np.ndarray
     ) -> Iterator[Loss]:
@@ -140,8 +143,8 @@ def _varied_gaps(
 class Rebuilding(_Styling):
     """The Stable Style Transformer. The style loss joins in once the generator can write."""
 
-    def __init__(self, *common: object, style_loss: float) -> None:
-        super().__init__(*common)  # type: ignore[arg-type]
+    def __init__(self, materials: Materials, style_loss: float) -> None:
+        super().__init__(materials)
         self._style_loss = style_loss
         if style_loss:
             classifying, generating = self.stages
