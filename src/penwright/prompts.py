@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import jinja2
 
+from penwright.data.record import require_unicode
 from penwright.data.turns import as_messages, split_turns
 from penwright.errors import InputError, OptionError
 from penwright.options import FOR_EACH_PROMPT, GenerateOptions, require_gaps
@@ -130,11 +131,7 @@ class PromptEncoder:
 def checked_text(text: str, window: int) -> str:
     if len(text) > MAX_CHARACTERS_PER_TOKEN * window:
         raise InputError(f"{len(text):,} characters cannot fit the context window of {window:,} tokens.")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"The prompt is not valid Unicode at character {error.start + 1}.") from None
-    return text
+    return require_unicode(text, "The prompt")
 
 
 def _plain(value: Any) -> Any:

@@ -118,7 +118,7 @@ def test_particular_forms(read, name, content, expected):
     ("name", "content", "message"),
     [
         ("a.csv", 'id,text\n1,"a\nb"\n2,Hello, world', "line 4: 3 cell.* of 2"),
-        ("a.csv", "text\nHello, world", "line 2: 2 cell"),
+        ("a.csv", "text\nHello,positive", "line 2: 2 cell"),
         ("a.csv", "text,\nHello, world", "line 2: 2 cell.* of 1"),
         ("a.csv", "text,note\nHello, world,", "line 2: 3 cell"),
         ("a.csv", "id,text\n1,Hello\nworld", "line 3: 1 cell"),

@@ -77,9 +77,11 @@ class InputArguments:
     def _rows(self, path: str) -> list["Row"]:
         from penwright.data import read_rows
         from penwright.data.corpora import read_sources
+        from penwright.data.rows import held
 
         if self.target is None and not self.target_field:
-            return list(read_rows(path, field=self.field, encoding=self.encoding))
+            rows = read_rows(path, field=self.field, encoding=self.encoding)
+            return list(held(rows, path, lambda row: row.fields or row.value))
         if self.target is not None and (self.field or self.target_field):
             raise OptionError("Give --target, or --field and --target-field, not both.")
         return read_sources(
@@ -149,6 +151,9 @@ class DiffusionArguments:
         from penwright.options import require_gaps
 
         options = self.keywords()
+        encoding = source.encoding
+        if self.image and source == InputArguments(encoding=encoding):
+            source = InputArguments()
         has_prompts = bool(typed) or source != InputArguments()
         if self.infill and has_prompts:
             raise OptionError("Give prompts or --infill, not both. A prompt may have gaps too.")
@@ -161,7 +166,7 @@ class DiffusionArguments:
             raise OptionError("With --image, give one prompt at most. It starts the caption of every picture.")
         from penwright.data.pictures import read_pictures
 
-        pictures = [row for name in self.image for row in read_pictures(name)]
+        pictures = [row for name in self.image for row in read_pictures(name, encoding)]
         options["image"] = [row.id for row in pictures]
         return [dataclasses.replace(row, value=rows[0].value if rows else "") for row in pictures], options
 

@@ -15,7 +15,8 @@ import numpy as np
 
 from penwright.comparison.results import Comparison, prompt_text
 from penwright.data import check_writable, read_records, write_csv, write_jsonl
-from penwright.data.record import Record
+from penwright.data.lines import plain_name
+from penwright.data.record import Record, fold
 from penwright.errors import InputError, OptionError
 from penwright.metrics import Difference, Estimate
 from penwright.metrics.estimates import SummedEstimate, ratio
@@ -58,7 +59,7 @@ class Ratings:
 
 def key_path(sheet: str | Path, key: str | Path | None = None) -> Path:
     """Unless it is named, the key of `ratings.csv` is `ratings.key.jsonl`."""
-    return Path(key) if key else Path(sheet).parent / f"{Path(sheet).stem}.key.jsonl"
+    return Path(key) if key else Path(sheet).parent / f"{plain_name(sheet).stem}.key.jsonl"
 
 
 def check_sheet(sheet: str | Path, key: str | Path | None = None) -> None:
@@ -102,7 +103,7 @@ def score_sheets(sheets: Sequence[str | Path], key: str | Path | None = None, *,
         raise OptionError("Give each rater's filled sheet once.")
     if not (path := key_path(sheets[0], key)).exists():
         raise InputError(f"There is no key at {path}. Name the one that was written with the sheet: --key FILE.")
-    items = _read_key(path)
+    items = _read_key(path, encoding)
     systems = list(dict.fromkeys(item.system for item in items.values()))
     raters = [_read_sheet(sheet, items, encoding) for sheet in sheets]
     marks = {aspect: [rater[aspect] for rater in raters] for aspect in ASPECTS}
@@ -157,10 +158,10 @@ def _estimate(aspect: str, raters: Sequence[_Marks], systems: Sequence[str]) -> 
     }
 
 
-def _read_key(path: Path) -> dict[str, _Item]:
+def _read_key(path: Path, encoding: str) -> dict[str, _Item]:
     items = {}
-    for record in read_records(path, ["item"], "utf-8"):
-        match record.fields:
+    for record in read_records(path, ["item"], encoding):
+        match {fold(name): value for name, value in record.fields.items()}:
             case {"format": version, "item": str(code), "prompt": int(prompt), "system": str(system)} if (
                 version == KEY_FORMAT
             ):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any, Self
 
-from penwright.data.record import fold
+from penwright.data.record import fold, require_unicode
 from penwright.errors import InputError, OptionError
 
 NAMES = ("length", "phrase", "pos", "tree", "span")
@@ -63,10 +63,12 @@ def parse_controls(given: Sequence[str]) -> dict[str, Any]:
 
 
 def own_controls(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that a row asks for: an object, or in a table several with ; between."""
-    own = next((value for name, value in fields.items() if name.strip().lower() == "control"), None)
+    """Those that a row asks for: an object, a list of KIND=VALUE, or several of those with ; between."""
+    own = next((value for name, value in fields.items() if fold(name) == "control"), None)
     if isinstance(own, str) and "=" in own:
         return parse_controls([*filter(str.strip, own.split(";"))])
+    if isinstance(own, list) and all(isinstance(control, str) and "=" in control for control in own):
+        return parse_controls(own)
     return own if isinstance(own, dict) else {}
 
 
@@ -90,7 +92,7 @@ def _names_scorer(value: object) -> bool:
 def _text(name: str, value: object) -> str:
     if not isinstance(value, str | Number) or not str(value).strip():
         raise InputError(f"The value of {name} is {value!r:.40}. Give a text, a number or a scorer.")
-    return unicodedata.normalize("NFC", str(value).strip())
+    return unicodedata.normalize("NFC", require_unicode(str(value).strip(), f"The value of {name!a:.40}"))
 
 
 def _length(text: str, other: int | None) -> int:

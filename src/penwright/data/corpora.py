@@ -1,17 +1,16 @@
 """What a model is trained on: documents, pairs of source and target, and dialogues. All are streamed."""
 
-import itertools
 import os
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from penwright.data.alignment import aligned
 from penwright.data.lines import display_name
-from penwright.data.record import REFERENCE_FIELDS, Record, fold, quoted
-from penwright.data.rows import Row, read_records, require_field
+from penwright.data.record import REFERENCE_FIELDS, Record, fold, messages_in, quoted
+from penwright.data.rows import Row, held, read_records, require_field
 from penwright.data.turns import as_messages, split_turns, unspaced
-from penwright.errors import InputError
 from penwright.records import Message
 
 _SOURCE_FIELDS = ("source", "prompt")
@@ -51,12 +50,15 @@ def read_corpus(
     target_field: str | None = None,
     separator: str | None = None,
     encoding: str = "utf-8",
+    check: Callable[[Record], None] | None = None,
 ) -> Iterator[Item]:
     """The items of one file. A source with several references makes a pair with each, and blank texts are skipped."""
     names = [field] if field else _TEXT_FIELDS
     for record in records_of(rows, names, encoding, separator):
         if record.blank:
             continue
+        if check:
+            check(record)
         require_field(record, field or target_field)
         if targets := _target_names(record, field, target_field):
             yield from _pairs(_matched(record, field, targets, separator))
@@ -88,7 +90,7 @@ def read_sources(
         )
         matches = (_matched(record, field, _target_names(record, field, target_field), None) for record in records)
     groups: dict[str, list[_Match]] = {}
-    for match in matches:
+    for match in held(matches, name_of(path), lambda match: match.record.content):
         if match.source:
             groups.setdefault(repr(match.source), []).append(match)
     return [
@@ -149,36 +151,33 @@ def _matched(record: Record, field: str | None, targets: Sequence[str], separato
 
 def _joined(sources: Rows, targets: Rows, separator: str | None, encoding: str) -> Iterator[_Match]:
     source_names, target_names = (*_SOURCE_FIELDS, "text", "messages"), (*_TARGET_FIELDS, "text")
-    files = records_of(sources, source_names, encoding, separator), records_of(targets, target_names, encoding)
-    for count, (source, target) in enumerate(joined := itertools.zip_longest(*files)):
-        if source is None or target is None:
-            rest = enumerate((one or other for one, other in itertools.chain([(source, target)], joined)), count + 1)
-            if longer := max((number for number, record in rest if not record.blank), default=0):
-                ample, short = map(name_of, (targets, sources) if source is None else (sources, targets))
-                raise InputError(
-                    f"{ample} has {longer} rows but {short} has {count}. "
-                    "Parallel files need one row per example, and a blank line counts as one."
-                )
-        else:
-            replies = _replies(target.texts(target.value(target_names)), separator)
-            yield _Match(source, _source(source, source_names, separator), replies)
+    files = [
+        records_of(sources, source_names, encoding, separator, in_parallel=True),
+        records_of(targets, target_names, encoding, in_parallel=True),
+    ]
+    for source, target in aligned([name_of(sources), name_of(targets)], files):
+        replies = _replies(target.texts(target.value_or_blank(target_names)), separator)
+        yield _Match(source, _source(source, source_names, separator), replies)
 
 
 def _replies(texts: Sequence[str], separator: str | None) -> Sequence[str]:
     return [unspaced(text) for text in texts] if separator else texts
 
 
-def records_of(rows: Rows, wanted: Sequence[str], encoding: str, separator: str | None = None) -> Iterator[Record]:
+def records_of(
+    rows: Rows, wanted: Sequence[str], encoding: str, separator: str | None = None, *, in_parallel: bool = False
+) -> Iterator[Record]:
     if isinstance(rows, str | os.PathLike):
-        return read_records(os.fspath(rows), wanted, encoding, as_corpus=True, has_tables=separator != "\t")
+        path, has_tables = os.fspath(rows), separator != "\t"
+        return read_records(path, wanted, encoding, as_corpus=True, has_tables=has_tables, in_parallel=in_parallel)
     return (
-        Record(f"row {number}", number, dict(row) if isinstance(row, Mapping) else row, blank=row == "")
+        Record(f"row {number}", number, dict(row) if isinstance(row, Mapping) else row, blank=row == "").checked()
         for number, row in enumerate(rows, 1)
     )
 
 
 def _item(record: Record, names: Sequence[str], separator: str | None) -> Document | Dialogue | None:
-    value = record.value(names)
+    value = record.value_or_blank(names)
     if isinstance(value, str) and separator is None:
         return Document(record.place, value) if value.strip() else None
     if isinstance(value, list) and value and all(type(token) is int for token in value):
@@ -189,22 +188,20 @@ def _item(record: Record, names: Sequence[str], separator: str | None) -> Docume
 
 def _source(record: Record, names: Sequence[str], separator: str | None) -> str | Sequence[Message]:
     """Empty if it is blank."""
-    value = record.value(names)
+    value = record.value_or_blank(names)
     if isinstance(value, str) and separator is None:
         return value if value.strip() else ""
     return _messages(record, names, separator, awaits_reply=True)
 
 
 def _messages(record: Record, names: Sequence[str], separator: str | None, *, awaits_reply: bool) -> Sequence[Message]:
-    value = record.value(names)
+    value = record.value_or_blank(names)
     if isinstance(value, str) and separator:
         return as_messages(split_turns(value, separator), awaits_reply=awaits_reply)
     if isinstance(value, list) and all(isinstance(turn, str) for turn in value):
         return as_messages(split_turns("\0".join(value), "\0"), awaits_reply=awaits_reply)
-    if isinstance(value, list) and all(
-        isinstance(turn, dict) and all(isinstance(turn.get(key), str) for key in ("role", "content")) for turn in value
-    ):
-        return [turn | {"role": turn["role"].strip().lower()} for turn in value]
+    if (messages := messages_in(value)) and all(isinstance(turn["content"], str) for turn in messages):
+        return messages
     raise record.error(
         f"{reprlib.repr(value)} is not text, a list of turns, or chat messages whose 'role' and 'content' are text."
     )

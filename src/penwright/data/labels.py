@@ -5,13 +5,12 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from penwright.data.corpora import Rows, records_of
-from penwright.data.lines import line_place, read_lines
+from penwright.data.lines import MAX_LINE_LENGTH
 from penwright.data.places import CLITIC
 from penwright.data.record import Record, quoted
-from penwright.data.trees import parse_tree, split_trees
+from penwright.data.trees import parse_tree
 from penwright.errors import InputError
 
 NONE = ""
@@ -20,6 +19,7 @@ _SLOT = re.compile(r"\s*+([^\[\],]++)(?<!\s)\[([^\[\]]*+)\]\s*+,?")
 _SLOTS = re.compile(f"(?:{_SLOT.pattern})++")
 _CLINGS_BACK = re.compile(rf"[.,;:!?%)\]}}/-]+|['’]|{CLITIC}", re.IGNORECASE)
 _CLINGS_ON = re.compile(r"[(\[{/£$€-]")
+_WORD_NUMBER = re.compile(r"[0-9]{1,9}([-.][0-9]{1,9})?")
 _TEXT_FIELDS = ("text", "ref", "prompt")
 
 
@@ -64,11 +64,13 @@ def _attributes(record: Record, name: str, cell: object) -> Iterator[tuple[str, 
 
 def read_tags(rows: Rows, text_field: str | None, label: str | None, encoding: str) -> Iterator[Labelled]:
     """CoNLL-U, or rows with `tokens` and `upos`: lists, or texts with spaces between."""
-    if isinstance(rows, str | os.PathLike) and not _has_records(rows):
-        yield from _conllu(os.fspath(rows), encoding)
-        return
     fields = [text_field] if text_field else ("tokens", "words", "text"), [label] if label else ("upos", "pos", "tags")
-    for record in _filled(records_of(rows, fields[0], encoding), ()):
+    records = itertools.dropwhile(lambda record: record.blank, records_of(rows, fields[0], encoding))
+    first = [*itertools.islice(records, 1)]
+    if first and isinstance(first[0].content, str) and isinstance(rows, str | os.PathLike):
+        yield from _conllu(itertools.chain(first, records))
+        return
+    for record in _filled(itertools.chain(first, records), ()):
         words, tags = (_tokens(record, names) for names in fields)
         if len(words) != len(tags):
             raise record.error(f"it has {len(words)} words but {len(tags)} tags.")
@@ -77,18 +79,26 @@ def read_tags(rows: Rows, text_field: str | None, label: str | None, encoding: s
 
 def read_trees(rows: Rows, label: str | None, encoding: str) -> Iterator[Labelled]:
     """A file of bracketed trees, or rows that are trees or have a `tree`."""
-    if isinstance(rows, str | os.PathLike) and not _has_records(rows):
-        path = os.fspath(rows)
-        texts = ((line_place(path, number), text) for number, text in split_trees(read_lines(path, encoding)))
-    else:
-        records = records_of(rows, names := [label or "tree"], encoding)
-        texts = ((record.place, str(record.value(names))) for record in records if not record.blank)
-    for place, text in texts:
+    names = [label or "tree"]
+    for place, text in _whole_trees(records_of(rows, names, encoding), names):
         try:
             words, spans = parse_tree(text)
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
         yield Labelled(place, respaced(words), spans=spans)
+
+
+def _whole_trees(records: Iterator[Record], names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each tree's place and its text. In plain text, a tree may take several lines."""
+    for first in records:
+        parts, depth, length = [], 0, 0
+        for record in itertools.chain([first], () if first.fields else records):
+            parts.append(text := str(record.value_or_blank(names)))
+            depth, length = depth + text.count("(") - text.count(")"), length + len(text) + 1
+            if depth <= 0 or length > MAX_LINE_LENGTH:
+                break
+        if whole := " ".join(parts).strip():
+            yield first.place, whole
 
 
 def respaced(words: Sequence[str]) -> list[str]:
@@ -99,19 +109,17 @@ def respaced(words: Sequence[str]) -> list[str]:
     ]
 
 
-def _conllu(path: str, encoding: str) -> Iterator[Labelled]:
-    for is_blank, lines in itertools.groupby(read_lines(path, encoding), lambda line: not line[1].strip()):
-        words, tags, first, space = list[str](), [], 0, " "
+def _conllu(records: Iterator[Record]) -> Iterator[Labelled]:
+    for is_blank, lines in itertools.groupby(records, lambda record: record.blank):
+        words, tags, first, space = list[str](), [], "", " "
         # The last word of a token such as "don't", and the space after that token.
         joined_until, after_token = 0, " "
-        for number, line in () if is_blank else lines:
-            if line.startswith("#"):
+        for record in () if is_blank else lines:
+            if (line := str(record.content)).startswith("#"):
                 continue
-            if len(cells := line.rstrip("\n").split("\t")) != 10 or not re.fullmatch(r"\d+([-.]\d+)?", cells[0]):
-                raise InputError(
-                    f"{line_place(path, number)}: this is not CoNLL-U, which has ten columns between tabs."
-                )
-            first, after = first or number, "" if "SpaceAfter=No" in cells[9] else " "
+            if len(cells := line.rstrip().split("\t")) != 10 or not _WORD_NUMBER.fullmatch(cells[0]):
+                raise record.error("this is not CoNLL-U, which has ten columns between tabs.")
+            first, after = first or record.place, "" if "SpaceAfter=No" in cells[9] else " "
             if "-" in cells[0]:
                 joined_until, after_token = int(cells[0].partition("-")[2]), after
             elif cells[0].isdigit():
@@ -119,7 +127,7 @@ def _conllu(path: str, encoding: str) -> Iterator[Labelled]:
                 tags.append(cells[3])
                 space = "" if int(cells[0]) < joined_until else after_token if int(cells[0]) == joined_until else after
         if words:
-            yield Labelled(line_place(path, first), words, tags=tags)
+            yield Labelled(first, words, tags=tags)
 
 
 def _tokens(record: Record, names: Sequence[str]) -> Sequence[str]:
@@ -131,15 +139,9 @@ def _tokens(record: Record, names: Sequence[str]) -> Sequence[str]:
 
 
 def _text(record: Record, names: Sequence[str]) -> str:
-    if not isinstance(text := record.value(names), str):
+    if not isinstance(text := record.value_or_blank(names), str):
         raise record.error(f"{text!r:.60} is not text.")
     return text.strip()
-
-
-def _has_records(path: str | os.PathLike[str]) -> bool:
-    return bool(
-        {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"} & {*map(str.lower, Path(path).suffixes[-2:])}
-    )
 
 
 def _filled(records: Iterator[Record], labels: Sequence[str]) -> Iterator[Record]:

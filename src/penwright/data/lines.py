@@ -18,12 +18,8 @@ MAX_LINE_LENGTH = 10_000_000
 Lines: TypeAlias = Iterator[tuple[int, str]]
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_OTHER_ENCODING = (
-    "not {} text. Name the file's encoding with --encoding, such as cp1252, utf-16, cp949, shift_jis or gb18030."
-)
-_HOLDS_NUL = (
-    "holds a NUL character, so this is not {} text. If it is text in another encoding, name that with --encoding."
-)
+_STATES_UTF_8 = re.compile(rb'\xef\xbb\xbf|\{"format": \d+,')
+"""A byte-order mark, or the start of what penwright writes. One --encoding serves all the files of a command."""
 
 
 class FlawedLine(str):
@@ -44,12 +40,17 @@ def is_gzipped(path: str | Path) -> bool:
     return Path(path).suffix.lower() == ".gz"
 
 
+def plain_name(path: str | Path) -> Path:
+    """Without any .gz."""
+    return Path(path).with_suffix("") if is_gzipped(path) else Path(path)
+
+
 def open_binary(path: str | Path, mode: Literal["rb", "wb"]) -> BinaryIO:
     return cast(BinaryIO, gzip.open(path, mode)) if is_gzipped(path) else Path(path).open(mode)
 
 
-def read_lines(path: str | Path, encoding: str, limit: int = MAX_LINE_LENGTH) -> Lines:
-    """Lines numbered from 1, with LF, CRLF and CR all read as LF. No other character ends a line."""
+def read_lines(path: str | Path, encoding: str | None, limit: int = MAX_LINE_LENGTH) -> Lines:
+    """Lines numbered from 1, whose endings are read as LF. No `encoding` is for a format that allows only UTF-8."""
     return ((number, sound(line)) for number, line in scan_lines(path, encoding, limit))
 
 
@@ -59,48 +60,89 @@ def sound(line: str) -> str:
     return line
 
 
-def scan_lines(path: str | Path, encoding: str, limit: int) -> Lines:
+def joined(path: str | Path, lines: Lines, limit: int, way_out: str) -> str:
+    """A file that is parsed whole."""
+    text, length = io.StringIO(), 0
+    for _, line in lines:
+        if (length := length + text.write(sound(line))) > limit:
+            raise InputError(f"{display_name(path)}: over {limit:,} characters. {way_out}")
+    return text.getvalue()
+
+
+def scan_lines(path: str | Path, encoding: str | None, limit: int) -> Lines:
     """The same, but reading goes on after a `FlawedLine`."""
     number = 1
     try:
         with ExitStack() as stack:
-            file = _open_text(path, encoding, stack)
-            while line := file.readline(limit + 1):
-                if len(line) > limit and not line.endswith("\n"):
+            binary = sys.stdin.buffer if str(path) == "-" else stack.enter_context(open_binary(path, "rb"))
+            if encoding not in (None, "utf-8") and _STATES_UTF_8.match(cast(io.BufferedReader, binary).peek(32)):
+                encoding = None
+            for line in _split(_as_text(binary, encoding, stack), limit):
+                if "\0" in line:
+                    flawed = _flawed(line, path, number, f"holds a NUL character, so it is {_not_text(encoding)}")
+                    # A file that starts like this is no text at all, or UTF-16, so no later line would be right either.
+                    if number == 1:
+                        raise flawed.flaw
+                    yield number, flawed
+                elif len(line) - line.endswith("\n") > limit:
                     yield number, _flawed("?", path, number, f"longer than the limit of {limit:,} characters.")
-                    while line and not line.endswith("\n"):
-                        line = file.readline(limit)
                 elif not line.isascii() and _UNDECODED.search(line):
-                    yield number, _flawed(line, path, number, _OTHER_ENCODING.format(encoding))
-                elif "\0" in line:
-                    yield number, _flawed(line, path, number, _HOLDS_NUL.format(encoding))
+                    yield number, _flawed(line, path, number, _not_text(encoding))
                 else:
-                    yield number, line.removeprefix("\ufeff") if number == 1 else line
-                # A file that starts like this is no text at all, or UTF-16, so no later line would be right either.
-                if number == 1 and "\0" in line:
-                    raise InputError(f"{line_place(path, number)}: {_HOLDS_NUL.format(encoding)}")
+                    yield number, line
                 number += 1
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):  # Decoding runs a block ahead of the lines handed out.
             number += error.object.count(b"\n", 0, error.start)
-        raise InputError(f"{line_place(path, number)}: {_OTHER_ENCODING.format(encoding)}") from error
+        raise InputError(f"{line_place(path, number)}: {_not_text(encoding)}") from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{line_place(path, number)}: broken gzip data ({error}).") from error
     except OSError as error:
-        raise InputError(f"Cannot read {display_name(path)}: {error.strerror}.") from error
+        raise InputError(f"Cannot read {display_name(path)}: {error.strerror or error}.") from error
+
+
+def _split(file: io.TextIOWrapper, limit: int) -> Iterator[str]:
+    """Of a line over the limit, only the start.
+
+    A lone CR ends lines only if it ends the first. Scraped corpora have stray ones, which would shift parallel files.
+    """
+    endings, size = None, limit + len("\ufeff\r\n")
+    while line := file.readline(size):
+        endings = endings or (("\n", "\r") if line[-1] == "\r" else ("\n",))
+        if not line.endswith(endings):
+            parts, length = [line], len(line)
+            while length < size and not parts[-1].endswith(endings) and (part := file.readline(size)):
+                parts.append(part)
+                length += len(part)
+            line = "".join(parts)
+        # Files that were joined keep their byte-order marks.
+        text = line.removeprefix("\ufeff")
+        yield text.rstrip("\r\n") + "\n" if text.endswith(("\r\n", "\r")) else text
+        while line and not line.endswith(endings):
+            line = file.readline(size)
+
+
+def _not_text(encoding: str | None) -> str:
+    if encoding is None:
+        return "not UTF-8 text, as this kind of file must be. Save it as UTF-8."
+    return (
+        f"not {encoding} text. Name the file's encoding with --encoding, such as cp1252, utf-16, cp949, shift_jis or "
+        "gb18030."
+    )
 
 
 def _flawed(text: str, path: str | Path, number: int, cause: str) -> FlawedLine:
-    line = FlawedLine(text.removeprefix("\ufeff"))
+    line = FlawedLine(text)
     line.flaw = InputError(f"{line_place(path, number)}: {cause}")
     return line
 
 
-def _open_text(path: str | Path, encoding: str, stack: ExitStack) -> io.TextIOWrapper:
-    binary = sys.stdin.buffer if str(path) == "-" else stack.enter_context(open_binary(path, "rb"))
+def _as_text(binary: BinaryIO, encoding: str | None, stack: ExitStack) -> io.TextIOWrapper:
     try:
-        file = io.TextIOWrapper(binary, encoding, "surrogateescape")
-    except LookupError as error:
-        raise OptionError(f"Unknown encoding '{encoding}'. Give --encoding a name such as utf-8 or cp1252.") from error
+        file = io.TextIOWrapper(binary, "utf-8" if encoding is None else encoding, "surrogateescape", newline="")
+    except (LookupError, ValueError) as error:
+        raise OptionError(
+            f"Unknown encoding {encoding!r:.40}. Give --encoding a name such as utf-8 or cp1252."
+        ) from error
     stack.callback(file.detach)  # Otherwise the wrapper would close standard input.
     return file

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 
+from penwright.data.alignment import aligned
 from penwright.data.lines import display_name
 from penwright.data.record import REFERENCE_FIELDS, Record
-from penwright.data.rows import read_records, require_field
-from penwright.errors import InputError
+from penwright.data.rows import held, read_records, require_field
 from penwright.records import Asked, Prompt
 
 _REFERENCE_FILE_FIELDS = (*REFERENCE_FIELDS, "text")
@@ -44,19 +45,23 @@ def read_parallel(
     files = [(outputs, names), *((path, list(_REFERENCE_FILE_FIELDS)) for path in references)]
     if sources is not None:
         files.append((sources, [*_SOURCE_FIELDS, "text"]))
-    columns = _aligned([(path, [*map(_lightened, read_records(path, wanted, encoding))]) for path, wanted in files])
+    columns = [
+        held(map(_lightened, read_records(path, wanted, encoding, in_parallel=True)), path, attrgetter("content"))
+        for path, wanted in files
+    ]
 
     examples = []
-    for index, (output, *others) in enumerate(zip(*columns, strict=True)):
-        require_field(output, field)
+    for index, (output, *others) in enumerate(aligned([display_name(path) for path, _ in files], columns)):
+        require_field(output, None if output.optional else field)
         if not isinstance(text := output.prompt(names), str):
             raise output.error("an output must be text, not token ids or chat messages.")
+        source: Prompt | None
         if sources is not None:
             source = others.pop().prompt(files[-1][1])
         else:
             is_whole = _is_result(output) and output.fields["settings"]["infill"]
             source = None if is_whole or output.get(["prompt"]) is None else output.prompt(["prompt"])
-        given = tuple(one for other in others for one in other.texts(other.value(_REFERENCE_FILE_FIELDS)))
+        given = tuple(one for other in others for one in other.texts(other.value_or_blank(_REFERENCE_FILE_FIELDS)))
         is_result = _is_result(output) and field is None
         answers = is_result and bool(output.fields["settings"]["answers"])
         given = given if references else output.references
@@ -74,30 +79,9 @@ def _is_result(record: Record) -> bool:
 
 
 def _lightened(record: Record) -> Record:
-    """A result's tokens and settings weigh several times as much as its text, and every record is held at once."""
+    """A result's tokens and settings weigh several times as much as its text, and do not count against the limit."""
     if not _is_result(record):
         return record
     kept = {name: value for name, value in record.fields.items() if name not in ("tokens", "logprobs", "trace")}
     settings = {name: record.fields["settings"].get(name) for name in ("answers", "infill", *Asked._fields)}
     return replace(record, content=kept | {"settings": settings})
-
-
-def _aligned(files: list[tuple[str | Path, list[Record]]]) -> list[list[Record]]:
-    """Each file's records at one length. Only the blank lines after every file's last text are dropped."""
-    ends = [max((n for n, record in enumerate(records, 1) if not record.blank), default=0) for _, records in files]
-    length = max(ends)
-    for path, records in files:
-        if len(records) < length:
-            raise InputError(
-                f"{display_name(files[ends.index(length)][0])} has {length} rows but {display_name(path)} has "
-                f"{len(records)}. Parallel files need one row per example, and a blank line counts as one."
-            )
-    columns = [records[:length] for _, records in files]
-    first_ids, *other_ids = ([str(record.get(["id"])) for record in column] for column in columns)
-    for column, ids in zip(columns[1:], other_ids, strict=True):
-        if ids != first_ids and sorted(ids) == sorted(first_ids):
-            row = next(row for row in range(length) if ids[row] != first_ids[row])
-            raise column[row].error(
-                f"has id {ids[row]} where {columns[0][row].place} has {first_ids[row]}. Sort the files alike."
-            )
-    return columns

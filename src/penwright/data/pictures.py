@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from penwright.data.corpora import Rows, records_of
-from penwright.data.lines import read_lines
-from penwright.data.record import REFERENCE_FIELDS
+from penwright.data.lines import plain_name, read_lines
+from penwright.data.record import REFERENCE_FIELDS, Record
 from penwright.data.rows import Row
 from penwright.errors import InputError, MissingExtraError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
-_LISTS = [f"{name}{suffix}" for name in ("metadata", "captions") for suffix in (".jsonl", ".csv", ".tsv", ".parquet")]
+_LISTS = [
+    f"{name}{suffix}"
+    for name in ("metadata", "captions")
+    for suffix in (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
+]
 _FILE_FIELDS = ("file_name", "file", "image")
 _CAPTION_FIELDS = ("caption", "captions", "text", *REFERENCE_FIELDS)
 
@@ -47,16 +51,16 @@ def read_captions(
         path = Path(folder or "", os.fspath(name).strip().replace("\\", "/"))
         if not path.is_file():
             raise record.error(f"there is no picture {path}.")
-        yield Captioned(record.place, path, record.texts(record.value(names)))
+        yield Captioned(record.place, path, record.texts(record.value_or_blank(names)))
 
 
-def read_pictures(path: str) -> list[Row]:
+def read_pictures(path: str, encoding: str = "utf-8") -> list[Row]:
     """A row for the picture, or for each in the folder, with its path as the id and any captions as references."""
     is_folder = Path(path).is_dir()
     found: dict[Path, list[str]] = {
         picture: [] for picture in (_pictures_in(Path(path)) if is_folder else [Path(path)])
     }
-    for item in read_captions(path) if is_folder else ():
+    for item in read_captions(path, encoding=encoding) if is_folder else ():
         found.setdefault(item.picture, []).extend(item.captions)
     return [Row(str(picture), "", tuple(captions), 0, {}, str(picture)) for picture, captions in found.items()]
 
@@ -84,15 +88,29 @@ def open_picture(picture: Any, size: int) -> Any:
 
 
 def require_captions(folder: Path) -> None:
-    if _list_in(folder) is None and not any(picture.with_suffix(".txt").is_file() for picture in _pictures_in(folder)):
+    if _list_in(folder) is None and not any(map(_text_beside, _pictures_in(folder))):
         raise InputError(
             f"The pictures in {folder} have no captions. Put a NAME.txt beside each, or a metadata.jsonl with "
             "file_name and caption in the folder. Or give such a list as --data, and the folder as --images."
         )
 
 
+def refuse_pictures(record: Record) -> None:
+    """For a model that could learn to caption, and would otherwise learn the captions as lone texts."""
+    if isinstance(name := record.get(_FILE_FIELDS), str) and name.strip().lower().endswith(SUFFIXES):
+        raise record.error(
+            f"it names the picture {name!r:.80}. Give the pictures' folder with --images, or learn only the texts by "
+            "naming their column with --field."
+        )
+
+
 def _list_in(folder: Path) -> Path | None:
-    return next((folder / name for name in _LISTS if (folder / name).is_file()), None)
+    files = {plain_name(path).name.lower(): path for path in sorted(folder.iterdir(), reverse=True)}
+    return next((files[name] for name in _LISTS if name in files), None)
+
+
+def _text_beside(picture: Path) -> Path | None:
+    return next(filter(Path.is_file, map(picture.with_suffix, (".txt", ".TXT"))), None)
 
 
 def _pictures_in(folder: Path) -> list[Path]:
@@ -104,5 +122,5 @@ def _pictures_in(folder: Path) -> list[Path]:
 
 def _with_text_files(folder: Path, encoding: str) -> Iterator[Captioned]:
     for picture in _pictures_in(folder):
-        lines = read_lines(text, encoding) if (text := picture.with_suffix(".txt")).is_file() else ()
+        lines = read_lines(text, encoding) if (text := _text_beside(picture)) else ()
         yield Captioned(str(picture), picture, [line.strip() for _, line in lines if line.strip()])

@@ -6,12 +6,15 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 from penwright.errors import InputError
-from penwright.records import Prompt
+from penwright.records import Message, Prompt
 
 REFERENCE_FIELDS = ("references", "reference")
+MAX_NESTING = 100
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 _Arguments = ParamSpec("_Arguments")
 _Read = TypeVar("_Read")
@@ -33,6 +36,15 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def require_unicode(text: str, subject: str) -> str:
+    if not text.isascii() and (half := _SURROGATE.search(text)):
+        raise InputError(
+            f"{subject} is not valid Unicode at character {half.start() + 1}: {half[0]!a} is a lone surrogate, "
+            "half of a character or a byte of another encoding."
+        )
+    return text
+
+
 def quoted(names: Iterable[str], joint: str = ", ") -> str:
     return joint.join(map(reprlib.repr, names))
 
@@ -45,7 +57,9 @@ class Record:
     content: Any
     """A mapping from names to values, or one bare value."""
     blank: bool = False
-    """A blank line of plain text: an empty text or nothing at all, as the reader's purpose decides."""
+    """An empty text or nothing at all, as the reader's purpose decides."""
+    optional: bool = False
+    """A blank row of a table, which counts only where parallel files need it to."""
 
     @property
     def fields(self) -> Mapping[str, Any]:
@@ -53,6 +67,23 @@ class Record:
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.place}: {cause}")
+
+    def checked(self) -> Self:
+        """Refuse here, where the place is known, what would later break a tokenizer or a writer."""
+        level = [self.content]
+        for _ in range(MAX_NESTING + 1):
+            inner: list[Any] = []
+            for value in level:
+                if isinstance(value, str):
+                    if not value.isascii():
+                        require_unicode(value, f"{self.place}: a text")
+                elif isinstance(value, dict):
+                    inner += [*value, *value.values()]
+                elif isinstance(value, list | tuple):
+                    inner += value
+            if not (level := inner):
+                return self
+        raise self.error(f"nested more than {MAX_NESTING} deep.")
 
     def has(self, name: str) -> bool:
         """Even if it is null."""
@@ -77,12 +108,20 @@ class Record:
             raise self.error(f"no value for {quoted(names, ' or ')}. It has {present}; choose one with --field.")
         return value
 
+    def value_or_blank(self, names: Sequence[str]) -> Any:
+        """Null is what JSON and Parquet have for a table's empty cell."""
+        if self.fields and self.get(names) is None and any(map(self.has, names)):
+            return ""
+        return "" if self.content is None else self.value(names)
+
     def prompt(self, names: Sequence[str]) -> Prompt:
         value = self.value(names)
         if isinstance(value, str):
             return value
-        if isinstance(value, list) and (all(type(item) is int for item in value) or all(map(_is_message, value))):
+        if isinstance(value, list) and all(type(item) is int for item in value):
             return value
+        if messages := messages_in(value):
+            return messages
         raise self.error(f"{reprlib.repr(value)} is not text, token ids, or chat messages with 'role' and 'content'.")
 
     def texts(self, value: Any) -> tuple[str, ...]:
@@ -104,5 +143,15 @@ class Record:
         return value if isinstance(value, str | int) else str(value)
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("role"), str) and "content" in value
+def messages_in(value: Any) -> list[Message] | None:
+    """None unless it is a list of chat messages. Letter case matters neither in their two keys nor in a role."""
+    if not (isinstance(value, list) and all(isinstance(turn, dict) for turn in value)):
+        return None
+    turns = [{_message_key(key): part for key, part in turn.items()} for turn in value]
+    if not all(isinstance(turn.get("role"), str) and "content" in turn for turn in turns):
+        return None
+    return [turn | {"role": turn["role"].strip().lower()} for turn in turns]
+
+
+def _message_key(key: Any) -> Any:
+    return folded if (folded := fold(str(key))) in ("role", "content") else key

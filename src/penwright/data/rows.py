@@ -5,15 +5,27 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from operator import length_hint
 from pathlib import Path
 from typing import Any, TypeVar
 
 from penwright.data.json_files import MAX_DOCUMENT_LENGTH, read_json_document, read_json_lines
-from penwright.data.lines import MAX_LINE_LENGTH, Lines, is_gzipped, line_place, read_lines, scan_lines, sound
+from penwright.data.lines import (
+    MAX_LINE_LENGTH,
+    Lines,
+    display_name,
+    line_place,
+    plain_name,
+    read_lines,
+    scan_lines,
+    sound,
+)
 from penwright.data.record import Record, attempt
 from penwright.data.tables import read_parquet, read_table
 from penwright.errors import InputError
 from penwright.records import Prompt
+
+MAX_HELD_ROWS, MAX_HELD_LENGTH = 3_000_000, 1_000_000_000
 
 _Item = TypeVar("_Item")
 _PROMPT_FIELDS = ("prompt", "text", "messages")
@@ -75,19 +87,41 @@ def _raising(items: Iterable[_Item | InputError]) -> Iterator[_Item]:
         yield item
 
 
+def held(items: Iterable[_Item], path: str | Path, content: Callable[[_Item], Any]) -> Iterator[_Item]:
+    """What a command keeps all at once. A small gzipped file can hold more than any memory."""
+    characters = 0
+    for count, item in enumerate(items, 1):
+        value = content(item)
+        characters += sum(map(length_hint, value.values())) if isinstance(value, dict) else length_hint(value)
+        if count > MAX_HELD_ROWS or characters > MAX_HELD_LENGTH:
+            raise InputError(
+                f"{display_name(path)} has over {MAX_HELD_ROWS:,} rows or {MAX_HELD_LENGTH:,} characters, which is too "
+                "much to hold at once. Split it, or take a sample. Training and jobs with --output stream any size."
+            )
+        yield item
+
+
 def require_field(record: Record, field: str | None) -> None:
     if field is not None and not isinstance(record.content, dict):
         raise record.error(f"there is no field '{field}', since only JSON objects and tables have fields.")
 
 
 def read_records(
-    path: str | Path, wanted: Sequence[str], encoding: str, *, as_corpus: bool = False, has_tables: bool = True
+    path: str | Path,
+    wanted: Sequence[str],
+    encoding: str,
+    *,
+    as_corpus: bool = False,
+    has_tables: bool = True,
+    in_parallel: bool = False,
 ) -> Iterator[Record]:
     """Choose the format by suffix. A table's header is known by naming one of the `wanted` columns.
 
     `as_corpus` knows JSON Lines under any name. Without `has_tables`, a TSV file is lines of text.
+    Only files read `in_parallel` keep the blank rows of a table.
     """
-    return _raising(_records(path, wanted, encoding, read_lines, as_corpus, has_tables))
+    records = _raising(_records(path, wanted, encoding, read_lines, as_corpus, has_tables))
+    return records if in_parallel else (record for record in records if not record.optional)
 
 
 def _records(
@@ -98,19 +132,22 @@ def _records(
     as_corpus: bool = False,
     has_tables: bool = True,
 ) -> Iterator[Record | InputError]:
-    suffix = Path(Path(path).stem if is_gzipped(path) else path).suffix.lower()
+    suffix = plain_name(path).suffix.lower()
     if suffix == ".parquet":
         return read_parquet(path)
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save the sheet as CSV.")
+    if suffix in (".zip", ".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz"):
+        raise InputError(f"{path} is packed, and only gzip of a single file is read. Unpack it first.")
 
     lines = lines_of(path, encoding, MAX_DOCUMENT_LENGTH if suffix == ".json" else MAX_LINE_LENGTH)
-    top, first = [], ""
+    top, blanks, first = [], 0, ""
     for number, line in lines:
-        top.append((number, line))
         if first := line.strip():
+            top.append((number, line))
             break
-    lines = chain(top, lines)
+        blanks = number
+    lines = chain(((number, "\n") for number in range(1, blanks + 1)), top, lines)
 
     if first and (suffix == ".csv" or (suffix == ".tsv" and has_tables)):
         return read_table(path, lines, wanted, "," if suffix == ".csv" else "\t")

@@ -1,9 +1,11 @@
 """CSV, TSV and Parquet."""
 
+import contextlib
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,14 +16,22 @@ from penwright.errors import InputError, MissingExtraError
 
 HEADER_WITHIN_LINES = 20
 
-_LIST_COLUMNS = ("messages", "references")
-_LIST_START = re.compile(r"""\[\s*(["'{]|\]$)""")
+_LONGEST_HEADER = 1_000_000
+_LIST_START = re.compile(r"""\s*+\[\s*+(["'{]|\]$)""")
+_WHOLE_LIST = re.compile(r"""\s*+\[(["']).*\1\]\s*+$""", re.DOTALL)
+_JSON_CELLS = {
+    **dict.fromkeys(("messages", "references"), _LIST_START),
+    # These as often hold one text, which may start with a bracket.
+    **dict.fromkeys(("reference", "captions", "tokens", "words", "upos", "pos", "tags"), _WHOLE_LIST),
+    "control": re.compile(r"""\s*+[\[{]\s*+["']"""),
+}
 # A cell that opens with a quote: one quoted as a spreadsheet would, or else (captured) a text that starts with speech.
 _TSV_QUOTES = re.compile(r'(?<![^\t])(?:"(?:[^"]|"")*+(?:"(?=\t|$)|$)|("[^\t\n]*))')
 
 
 class _Header(NamedTuple):
     line: int
+    """Its last, if a name has a line break."""
     names: list[str]
     delimiter: str
     spaced: bool
@@ -31,9 +41,12 @@ class _Header(NamedTuple):
 def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter: str) -> Iterator[Record | InputError]:
     """The rows under the header that names one of the `wanted` columns."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
-    top = list(islice(lines, HEADER_WITHIN_LINES))
+    top = list(islice(dropwhile(lambda line: not line[1].strip(), lines), HEADER_WITHIN_LINES))
     header = _find_header(path, top, wanted, delimiter)
-    sound(top[header.line - 1][1])
+    below = header.line - top[0][0] + 1
+    sound(top[below - 1][1])
+    folded = [*map(fold, header.names)]
+    has_json = not _JSON_CELLS.keys().isdisjoint(folded)
     last_named = max(column for column, name in enumerate(header.names) if name)
 
     def record(number: int, cells: list[str], own_lines: list[str]) -> Record | None:
@@ -41,9 +54,12 @@ def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter:
             sound(line)
         stripped = [cell.strip() for cell in cells]
         is_empty_text = cells == [""] and len(header.names) == 1
-        is_header_again = last_named > 0 and stripped == header.names
-        if is_header_again or not (any(stripped) or is_empty_text):
+        if last_named > 0 and len(cells) == len(folded) and all(map(_is_named, stripped, folded)):
             return None
+        if not (any(stripped) or is_empty_text):
+            # This is also how a spreadsheet saves a row whose texts are empty, unless rows have ids.
+            could_count = max(len(cells), 1) == len(folded) and "id" not in folded
+            return Record(line_place(path, number), number, "", blank=True, optional=True) if could_count else None
         if len(cells) != len(header.names) or any(stripped[last_named + 1 :]):
             columns = last_named + 1 if len(cells) == len(header.names) else len(header.names)
             raise InputError(
@@ -52,9 +68,10 @@ def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter:
             )
         fields = {name: _value(name, cell, path, number) for name, cell in zip(header.names, cells, strict=True)}
         fields.pop("", None)
-        return Record(line_place(path, number), number, fields)
+        found = Record(line_place(path, number), number, fields)
+        return found.checked() if has_json else found
 
-    for row in _split_rows(path, chain(top[header.line :], lines), header):
+    for row in _split_rows(path, chain(top[below:], lines), header):
         if found := row if isinstance(row, InputError) else attempt(record, *row):
             yield found
 
@@ -64,18 +81,21 @@ def _find_header(path: str | Path, top: list[tuple[int, str]], wanted: Sequence[
     needed = set(map(fold, wanted))
     familiar = needed | {"id", *REFERENCE_FIELDS}
     candidates = []
-    for number, line in top:
-        for delimiter in dict.fromkeys(usual + ",;\t|"):
-            names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-            candidates.append(_Header(number, names, delimiter, spaced=f"{delimiter} " in line))
+    for start, (number, line) in enumerate(top):
+        for delimiter in dict.fromkeys(usual + ",;\t|") if len(line) <= _LONGEST_HEADER else ():
+            reader = csv.reader((text for _, text in top[start:]), delimiter=delimiter, skipinitialspace=True)
+            with contextlib.suppress(csv.Error):
+                names = [name.strip() for name in next(reader, [])]
+                candidates.append(_Header(number + reader.line_num - 1, names, delimiter, f"{delimiter} " in line))
     if not (headers := [header for header in candidates if needed.intersection(map(fold, header.names))]):
-        seen = next((line.strip() for _, line in top if line.strip()), "")
+        seen = sound(top[0][1]).strip()
         raise InputError(
             f"{path}: no column {quoted(wanted, ' or ')} in the first {HEADER_WITHIN_LINES} lines, which begin "
             f"{seen[:200]!r}. Add a header, or choose a column with --field."
         )
     header = max(headers, key=lambda header: len(familiar.intersection(map(fold, header.names))))
-    if repeated := [name for name in header.names if fold(name) in familiar and header.names.count(name) > 1]:
+    counts = Counter(header.names)
+    if repeated := [name for name, count in counts.items() if count > 1 and fold(name) in familiar]:
         raise InputError(f"{line_place(path, header.line)}: two columns are named '{repeated[0]}'. Rename one.")
     return header
 
@@ -94,6 +114,9 @@ def _split_rows(
     while line := next(texts(), None):
         if header.delimiter == "\t":  # Most programs write TSV with no quoting at all.
             line = _TSV_QUOTES.sub(lambda cell: '"' + cell[1].replace('"', '""') + '"' if cell[1] else cell[0], line)
+        elif len(header.names) == 1 and line[0] != '"' and line.count(",") == line.count(", ") > 0:
+            # Where tables have semicolons, a comma gets no quotes, and the header of one column does not show that.
+            line = '"' + line.removesuffix("\n").replace('"', '""') + '"'
         number, row = taken[0][0], chain([line], texts())
         try:
             cells = next(csv.reader(row, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True))
@@ -110,7 +133,17 @@ def _split_rows(
 
 
 def _value(name: str, cell: str, path: str | Path, number: int) -> Any:
-    return parse_json(cell, path, number) if fold(name) in _LIST_COLUMNS and _LIST_START.match(cell) else cell
+    if not ((start := _JSON_CELLS.get(fold(name))) and start.match(cell)):
+        return cell
+    try:
+        return parse_json(cell, path, number)
+    except InputError as error:
+        raise InputError(f"{error} Write the cell under '{name}' as JSON, with double quotes.") from None
+
+
+def _is_named(cell: str, folded: str) -> bool:
+    """The test of length spares folding every text."""
+    return len(cell) <= 2 * len(folded) and fold(cell) == folded
 
 
 def read_parquet(path: str | Path) -> Iterator[Record]:

@@ -1,16 +1,19 @@
 """Constituency trees in Penn's brackets, as words and labelled spans."""
 
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from typing import NamedTuple, Self
 
 from penwright.errors import InputError
 
 CHAIN = "::"
 """Joins the labels of constituents that cover the same words, from the outside in."""
+MAX_DEPTH = 1000
 _PART = re.compile(r"[()]|[^\s()]+")
 _FUNCTION = re.compile(r"(?<=.)[-=].*")
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
+_SPELT = re.compile("|".join(_BRACKETS))
+_SPELLING = str.maketrans({bracket: name for name, bracket in _BRACKETS.items()})
 _ROOTS = ("", "ROOT", "TOP")
 
 
@@ -30,8 +33,7 @@ class Parse(NamedTuple):
 
     def __str__(self) -> str:
         """In brackets, with _ for every part of speech."""
-        spelt = {bracket: name for name, bracket in _BRACKETS.items()}
-        leaves = [f"(_ {spelt.get(word, word)})" for word in self.words]
+        leaves = [f"(_ {word.translate(_SPELLING)})" for word in self.words]
         for (first, last), chain in sorted(self.spans.items(), key=lambda item: item[0][1] - item[0][0]):
             for label in reversed(chained(chain)):
                 leaves[first] = f"({label} {leaves[first]}"
@@ -54,13 +56,15 @@ def parse_tree(text: str, phrases: Container[str] = ()) -> Parse:
         if not stack and (place or part != "("):
             raise InputError(f"{text.strip()!r:.60} is not one tree in brackets, such as (S (NP * *) (VP *)).")
         if part == "(":
+            if len(stack) == MAX_DEPTH:
+                raise InputError(f"The tree {text.strip()!r:.60} is nested more than {MAX_DEPTH:,} deep.")
             stack[-1:] = [(*node[:2], True) for node in stack[-1:]]
             stack.append(("", len(words), False))
         elif part != ")":
             if parts[place - 1] == "(":
                 stack[-1] = (part, len(words), False)
             elif stack[-1][0] != "-NONE-":
-                words.append(_BRACKETS.get(part, part))
+                words.append(_SPELT.sub(lambda name: _BRACKETS[name[0]], part))
         elif (node := stack.pop())[0] != "-NONE-":
             label, first, has_nodes = _FUNCTION.sub("", node[0]), node[1], node[2]
             if first == len(words) and not has_nodes:
@@ -74,17 +78,3 @@ def parse_tree(text: str, phrases: Container[str] = ()) -> Parse:
             f"The tree {text.strip()!r:.60} {f'lacks {len(stack)} closing brackets' if stack else 'is empty'}."
         )
     return Parse(words, spans)
-
-
-def split_trees(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """Each tree's first line and its text. A tree may take several lines."""
-    first, kept, depth = 0, list[str](), 0
-    for number, line in lines:
-        if kept or line.strip():
-            first, depth = first if kept else number, depth + line.count("(") - line.count(")")
-            kept.append(line)
-            if depth <= 0:
-                yield first, "".join(kept)
-                kept, depth = [], 0
-    if kept:
-        yield first, "".join(kept)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from penwright.data.lines import read_lines
+from penwright.data.lines import joined, read_lines
 from penwright.errors import InputError, OptionError
 from penwright.specs import Options
 
@@ -23,6 +23,8 @@ FREE = ("save_every", "log_every", "tensorboard", "device", "precision", "pass_t
 FOR_GENERATORS = ("lora", "source", "valid_source", "target_field", "separator", "replies_only", "end_token")
 """These mean something only to a model that writes from left to right."""
 
+_MAX_CONFIG_LENGTH, _MAX_CONFIG_LINE = 100_000, 4096
+"""In characters. tomllib takes memory that is quadratic in the length of a dotted key."""
 _Positive = Annotated[int, Field(ge=1, le=10**12)]
 _Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -180,18 +182,22 @@ class Settings(Options):
 
 def read_config(path: str | os.PathLike[str], given: Mapping[str, Any]) -> dict[str, Any]:
     """The file's options, less those that `given` ones replace: a budget or a data file replaces any of its kind."""
+    lines = read_lines(os.fspath(path), None, _MAX_CONFIG_LINE)
+    text = joined(os.fspath(path), lines, _MAX_CONFIG_LENGTH, "A config holds options; texts go in --data.")
     try:
-        table = tomllib.loads("".join(line for _, line in read_lines(os.fspath(path), "utf-8")))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        table = tomllib.loads(text)
+    except ValueError as error:
         raise InputError(f"{os.fspath(path)} is not valid TOML: {error}.") from error
+    except RecursionError:
+        raise InputError(f"{os.fspath(path)} is nested too deep. An option is a value, or a list of values.") from None
     options: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             raise InputError(f"{os.fspath(path)} has a table [{key}]. Put all options at the top level.")
         if (name := key.lower().replace("-", "_")) in options:
             raise InputError(f"{os.fspath(path)} sets {name} twice.")
-        if name in DATA + VALID and not isinstance(value, str):
-            raise InputError(f"{os.fspath(path)} must give {name} as the name of one file.")
+        if name in (*DATA, *VALID, "out") and not (isinstance(value, str) and "\0" not in value):
+            raise InputError(f"{os.fspath(path)} must give {name} as the name of one file or folder.")
         options[name] = value
     kinds: list[tuple[list[str], Sequence[str]]] = [([name], BUDGETS) for name in BUDGETS]
     kinds += [pair for whole, *parts in (DATA, VALID) for pair in (([whole], parts), (parts, [whole]))]

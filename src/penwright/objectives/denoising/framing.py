@@ -89,7 +89,7 @@ class DiffusionFramer:
                     if key not in self._pictures:
                         self._pictures[key] = len(self._pictures)
                         new.append(pixels)
-                    rows += [(_checked(caption, item.place), self._pictures[key]) for caption in item.captions]
+                    rows += [(caption, self._pictures[key]) for caption in item.captions]
             if new:
                 with explaining_failure(folder), (folder / FEATURES_FILE).open("ab") as file:
                     file.write(self._encoder(new).numpy().tobytes())
@@ -105,12 +105,4 @@ def _texts(items: Iterable[Any], tally: Tally) -> Iterator[Row]:
                 "Name the column that holds them with --field."
             )
         tally.documents += 1
-        yield _checked(item.text, item.place), None
-
-
-def _checked(text: str, place: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"{place}: it is not valid Unicode at character {error.start + 1}.") from None
-    return text
+        yield item.text, None
