@@ -24,9 +24,9 @@ def train_diffusion(objective, out, **options):
     return pw.train(objective, out=out, **usual | ({} if "model" in options else {"width": 64, "layers": 1}) | options)
 
 
-def save_masked_lm(folder, family="bert"):
-    words = "the cat sees dog a well known bird blue likes and it s green red near river bank 猫 犬 . , ! - ' ( ) $"
-    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words.split(), "##s", "##ing"]
+def save_masked_lm(folder, family="bert", words=()):
+    usual = "the cat sees dog a well known bird blue likes and it s green red near river bank 猫 犬 . , ! - ' ( ) $"
+    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *usual.split(), *words, "##s", "##ing"]
     names = list(dict.fromkeys([*names, *string.ascii_lowercase]))
     transformers.BertTokenizer(vocab={name: index for index, name in enumerate(names)}).save_pretrained(folder)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 64}
