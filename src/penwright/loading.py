@@ -54,6 +54,7 @@ def load(
         label = os.path.expanduser(name)  # noqa: PTH111 - a Hub name must not be normalised as a path
         place = resolve_device(device)
         checkpoint = Checkpoint(label, revision, trust_remote_code, allow_pickle)
+        label += f"@{revision}" if revision and "@" not in label else ""
         if is_diffusion(config := checkpoint.config()):
             if tokenizer is not None or precision != "float32" or backend not in ("auto", "eager"):
                 raise OptionError(f"{label} is a diffusion run, which runs eagerly in float32 with its own tokenizer.")

@@ -6,7 +6,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from penwright.errors import ModelError
+from penwright.engine.hub import CONFIG_FILE, Repository, cannot_open
 
 _DIGITS = 12
 _MODEL_FILES = (
@@ -28,29 +28,17 @@ def file_digest(path: str | Path) -> str:
 
 def model_fingerprint(name: str, revision: str | None = None) -> str:
     """Of a folder's weights, configuration and tokenizer, wherever it lies. Of a Hub model's commit."""
-    if (folder := Path(name).expanduser()).joinpath("config.json").is_file():
-        try:
-            return digest(*((path.relative_to(folder).as_posix(), _cached_digest(path)) for path in _files(folder)))
-        except OSError as error:
-            raise ModelError(f"Cannot open the model {name!r}: {error}") from error
-    if commit := _downloaded_commit(name, revision):
-        return digest(commit)
-    from penwright.engine.checkpoint import Checkpoint
+    name = os.path.expanduser(name)  # noqa: PTH111 - a Hub name must not be normalised as a path
+    if repository := Repository.named(name, revision):
+        return digest(repository.commit)
+    if not (folder := Path(name)).joinpath(CONFIG_FILE).is_file():
+        from penwright.engine.checkpoint import Checkpoint
 
-    checkpoint = Checkpoint(os.path.expanduser(name), revision)  # noqa: PTH111 - a Hub name is not a path
-    if folder.exists():
-        checkpoint.config()  # It says what the folder is, if not a model.
-    return digest(checkpoint.file("config.json").parent.name)
-
-
-def _downloaded_commit(name: str, revision: str | None) -> str | None:
-    from huggingface_hub import errors, try_to_load_from_cache
-
+        Checkpoint(name).config()  # It says what the folder is, if not a model.
     try:
-        config = try_to_load_from_cache(name, "config.json", revision=revision)
-    except errors.HFValidationError:
-        return None
-    return Path(config).parent.name if isinstance(config, str) else None
+        return digest(*((path.relative_to(folder).as_posix(), _cached_digest(path)) for path in _files(folder)))
+    except OSError as error:
+        raise cannot_open(name, str(error)) from error
 
 
 def _files(model: Path) -> list[Path]:

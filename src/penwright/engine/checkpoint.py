@@ -1,34 +1,43 @@
 """Opens a model and its tokenizer from the Hub or a folder, without running anything that came with them."""
 
 import contextlib
+import functools
 import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
 import transformers
-from huggingface_hub import errors as hub_errors
-from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
 from transformers.utils import logging as transformers_logging
-from transformers.utils.hub import cached_file
 
 from penwright.defaults import PARSER_FILE, RUN_FILE
-from penwright.errors import ModelError, OptionError, require_format
+from penwright.engine.devices import resolve_device as resolve_device
+from penwright.engine.hub import CONFIG_FILE, Repository, cannot_open
+from penwright.engine.traits import Habits as Habits
+from penwright.engine.traits import Traits as Traits
+from penwright.engine.traits import context_window as context_window
+from penwright.errors import ModelError, PenwrightError
 
-MAX_TOKENS = 8192
-"""The context window given to a model that states none, such as T5 or BLOOM."""
-MODEL_FORMAT = 1
 PROJECTION_FILE = "projection.safetensors"
 DIFFUSION_TYPE = "penwright-diffusion"
 NOT_A_GENERATOR = "is a diffusion run, and this needs a model that writes from left to right."
 
 _Loaded = TypeVar("_Loaded")
 _OTHER_TASKS = ("ForMaskedLM", "Classification", "ForQuestionAnswering")
+_TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
+    *("special_tokens_map.json", "added_tokens.json"),
+)
+_SAFE_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+_ONLY_PICKLED = (
+    "it has no safetensors weights. Pickled weights can run code; if it has those and you trust them, "
+    "pass allow_pickle (--allow-pickle)."
+)
 
 
 class _DiffusionConfig(transformers.PreTrainedConfig):
@@ -51,17 +60,24 @@ class Checkpoint:
     trust_remote_code: bool = False
     allow_pickle: bool = False
 
+    @functools.cached_property
+    def _repository(self) -> Repository | None:
+        return Repository.named(self.name, self.revision)
+
+    @property
+    def commit(self) -> str | None:
+        return self._repository.commit if self._repository else None
+
+    @property
+    def lasting_name(self) -> str:
+        """What opens these very files again, from any folder and after the Hub has moved on."""
+        return f"{self._repository.name}@{self.commit}" if self._repository else str(Path(self.name).resolve())
+
     def config(self) -> Any:
-        folder = Path(self.name)
-        if (folder / PARSER_FILE).exists():
-            raise ModelError(f"{self.name} is a parser. Name it as a --labeller, or as in tree-f1:parser=FOLDER.")
-        if (folder / RUN_FILE).exists() and not (folder / "config.json").exists():
-            raise ModelError(
-                f"{self.name} is a run that has no model yet. Run its training command again to resume it."
-            )
-        if folder.is_file() or (folder.is_dir() and not (folder / "config.json").exists()):
-            raise ModelError(f"{self.name} is not a model's folder: that would hold a config.json.")
-        config = self._open(transformers.AutoConfig.from_pretrained)
+        folder = self.folder()
+        if not (folder / CONFIG_FILE).exists():
+            raise ModelError(f"{self.name} {_instead_of_a_model(folder)}")
+        config = self._open(transformers.AutoConfig.from_pretrained, "its code")
         # A configuration may name an attention kernel on the Hub, which is remote code too.
         config._attn_implementation = None
         return config
@@ -71,25 +87,22 @@ class Checkpoint:
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
             # Given no tokenizer files, transformers builds one that knows next to nothing but its special tokens.
             if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 2:
-                raise FileNotFoundError("it has no tokenizer files")
+                raise FileNotFoundError("it has no tokenizer files.")
             return tokenizer
 
-        return self._open(read)
+        # transformers silently does without any of these that is not downloaded yet.
+        if not (self.folder(*_TOKENIZER_FILES) / "tokenizer.json").exists():
+            self.folder("vocab.json", "merges.txt")
+        return self._open(read, "its tokenizer", if_missing=Exception)
 
     def folder(self, *patterns: str) -> Path:
-        """A folder with those of the model's files that match. Only the Hub can tell which exist, so it is asked."""
-
-        def read(name: str, **_: Any) -> Path:
-            local = Path(name).is_dir()
-            return Path(name if local else snapshot_download(name, revision=self.revision, allow_patterns=[*patterns]))
-
-        return self._open(read)
+        """A folder with those of the model's files that match."""
+        return self._repository.fetch(*patterns) if self._repository else Path(self.name)
 
     def file(self, name: str) -> Path:
-        def read(model: str, trust_remote_code: bool, **options: Any) -> Path:
-            return Path(str(cached_file(model, name, **options)))
-
-        return self._open(read)
+        if not (path := self.folder(name) / name).is_file():
+            raise cannot_open(self.name, f"it has no {name}.")
+        return path
 
     def generator(self, dtype: torch.dtype, config: Any = None) -> Any:
         config = config or self.config()
@@ -101,6 +114,8 @@ class Checkpoint:
         ):
             raise ModelError(f"{self.name} does not generate text. Name a causal or encoder-decoder language model.")
         kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+        # Without this file, transformers would silently take the end tokens from the configuration.
+        self.folder("generation_config.json")
         return self.weights(kind, config, dtype)
 
     def masked_lm(self, config: Any = None) -> Any:
@@ -111,77 +126,78 @@ class Checkpoint:
 
     def projection(self, config: Any) -> dict[str, torch.Tensor] | None:
         """The `weight` and `bias` of the head that sequence-level contrast trained, if the model has one."""
-
-        def read(name: str, trust_remote_code: bool, **options: Any) -> dict[str, torch.Tensor]:
-            return safetensors.torch.load_file(str(cached_file(name, PROJECTION_FILE, **options)))
-
         if not Habits.of(config).projection:
             return None
         try:
-            return self._open(read)
+            path = self.file(PROJECTION_FILE)
         except ModelError:
-            # save_pretrained and push_to_hub carry the note in the configuration along, but not the file.
-            if Path(self.name, PROJECTION_FILE).exists():
+            if self._repository and self._repository.has(PROJECTION_FILE):
                 raise
+            # save_pretrained and push_to_hub carry the note in the configuration along, but not the file.
             warnings.warn(f"{self.name} lacks its {PROJECTION_FILE}, so it decodes by likelihood alone.", stacklevel=1)
             return None
+        with self._explaining():
+            return safetensors.torch.load_file(path)
 
     def weights(self, kind: Any, config: Any, dtype: torch.dtype, *, unused: tuple[str, ...] = ()) -> Any:
         """`unused` are prefixes of weights that the checkpoint may lack."""
+
+        def read(name: str, local_files_only: bool, **options: Any) -> Any:
+            # Where peft is installed, transformers asks the Hub for an adapter in spite of local_files_only.
+            where = {"local_files_only": local_files_only}
+            return kind.from_pretrained(name, adapter_kwargs=where, output_loading_info=True, **where, **options)
+
+        if not self.allow_pickle and self._repository and {*map(self._repository.has, _SAFE_WEIGHTS)} == {False}:
+            raise cannot_open(self.name, _ONLY_PICKLED)
         only_safe = None if self.allow_pickle else True
-        model, report = self._open(
-            kind.from_pretrained, config=config, dtype=dtype, use_safetensors=only_safe, output_loading_info=True
-        )
+        model, report = self._open(read, "some of its weights", config=config, dtype=dtype, use_safetensors=only_safe)
         if missing := sorted(name for name in report["missing_keys"] if not name.startswith(unused)):
             raise ModelError(f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
         return model
 
-    def _open(self, read: Callable[..., _Loaded], **options: Any) -> _Loaded:
-        options |= {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
+    def _open(
+        self, read: Callable[..., _Loaded], what: str, if_missing: type[Exception] = OSError, **options: Any
+    ) -> _Loaded:
+        """`if_missing` is the kind of error by which `read` shows that `what` it needs is not downloaded yet."""
+        options["trust_remote_code"], repository = self.trust_remote_code, self._repository
+        with self._explaining(), _without_conversion():
+            if repository is None:
+                with quiet():
+                    return read(self.name, local_files_only=True, **options)
+            options["revision"] = repository.revision
+            with contextlib.suppress(if_missing), quiet():
+                return read(repository.name, local_files_only=True, **options)
+            with repository.downloading(what):
+                return read(repository.name, local_files_only=False, **options)
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
         # A damaged file can fail in any of several parsers, each with its own exceptions.
         try:
-            with quiet():
-                try:
-                    return read(self.name, local_files_only=True, **options)
-                except Exception:
-                    # Files that are not downloaded yet show as all kinds of error, so only a folder's is final.
-                    if Path(self.name).is_dir():
-                        raise
-            self._require_on_hub()
-            with _without_conversion():
-                return read(self.name, **options)
+            yield
+        except PenwrightError:
+            raise
         except Exception as error:
-            raise ModelError(f"Cannot open the model {self.name!r}: {self._explain(error)}") from error
-
-    def _require_on_hub(self) -> None:
-        """One request with no retries. A download would spend half a minute on them before it gave up."""
-        try:
-            get_hf_file_metadata(hf_hub_url(self.name, "config.json", revision=self.revision))
-        except hub_errors.GatedRepoError:
-            reason = "it is gated. Accept its terms on the Hub, then log in with `hf auth login`."
-        except hub_errors.RevisionNotFoundError:
-            reason = f"it has no revision {self.revision!r}."
-        except hub_errors.EntryNotFoundError:
-            reason = "it has no config.json, so it is not a transformers model."
-        except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
-            reason = "there is no such folder, and no such model on the Hub. If it is private, run `hf auth login`."
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0][:80] or type(error).__name__
-            reason = f"no usable copy is on this machine, and the Hub failed ({cause}). Check the name and the network."
-        else:
-            return
-        raise ModelError(reason)
+            raise cannot_open(self.name, self._explain(error)) from error
 
     def _explain(self, error: BaseException) -> str:
         message = str(error)
         if "trust_remote_code" in message:
             return "it needs its own code to run. If you trust that code, pass trust_remote_code (--trust-remote-code)."
-        if "model.safetensors" in message and not self.allow_pickle and isinstance(error, OSError):
-            return (
-                "it has no safetensors weights. Pickled weights can run code; if it has those and you trust them, "
-                "pass allow_pickle (--allow-pickle)."
-            )
-        return message.strip().partition("\n")[0]
+        if "file named model.safetensors" in message and not self.allow_pickle and isinstance(error, OSError):
+            return _ONLY_PICKLED
+        reason = message.strip().partition("\n")[0]
+        return f"{reason.rstrip('.')}. {self._repository.how_to_update}" if self._repository else reason
+
+
+def _instead_of_a_model(folder: Path) -> str:
+    if (folder / PARSER_FILE).exists():
+        return "is a parser. Name it as a --labeller, or as in tree-f1:parser=FOLDER."
+    if (folder / RUN_FILE).exists():
+        return "is a run that has no model yet. Run its training command again to resume it."
+    if (folder / "adapter_config.json").exists():
+        return "is only an adapter. Name the run that holds it, or save it with its base by peft's merge_and_unload."
+    return "is not a model's folder: that would hold a config.json."
 
 
 @contextlib.contextmanager
@@ -200,7 +216,7 @@ def quiet() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_conversion() -> Iterator[None]:
-    """Finding no safetensors, transformers would ask a public service to convert the model in a pull request."""
+    """Finding no safetensors, even in its cache, transformers would have a public service open a pull request."""
     switch = "DISABLE_SAFETENSORS_CONVERSION"
     was_unset = switch not in os.environ
     os.environ.setdefault(switch, "1")
@@ -209,89 +225,3 @@ def _without_conversion() -> Iterator[None]:
     finally:
         if was_unset:
             os.environ.pop(switch, None)
-
-
-def resolve_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise OptionError(f"The device {name!r} is not available here. Use 'auto' or 'cpu'.") from error
-
-
-def context_window(config: Any, *first_names: str) -> int:
-    configs = (config, config.get_text_config(decoder=True))
-    names = (*first_names, "max_position_embeddings", "max_seq_len")
-    stated = (getattr(source, name, None) for name in names for source in configs)
-    return next((size for size in stated if size and size > 0), MAX_TOKENS)
-
-
-@dataclass(frozen=True)
-class Habits:
-    """What training taught a model besides its weights. It is kept in config.json, under `penwright`."""
-
-    ends: bool = False
-    """Whether it learnt where a document ends."""
-    replies: bool = False
-    """Whether plain text is a turn to reply to."""
-    separator: str | None = None
-    """What parts the turns of such a text."""
-    projection: bool = False
-    """Whether a head beside the weights tells how well a text fits its source."""
-    alpha: float | None = None
-    """How much that should count in a search, if CoNT trained the head."""
-    styles: bool = False
-    """Whether it is the generator of a style run."""
-
-    @classmethod
-    def of(cls, config: Any) -> "Habits":
-        stored = dict(getattr(config, "penwright", None) or {})
-        require_format("The model", stored.pop("format", MODEL_FORMAT), MODEL_FORMAT)
-        return cls(**stored)
-
-    def store(self, config: Any) -> None:
-        config.penwright = {"format": MODEL_FORMAT} | asdict(self)
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What decoding takes from a checkpoint: its sizes and special tokens, and none of its sampling settings."""
-
-    vocabulary: int
-    window: int
-    """The most tokens that the decoder can hold."""
-    prompt_window: int
-    """The same for the encoder, if there is one."""
-    end_tokens: tuple[int, ...]
-    start_token: int | None
-    """The decoder's first input in an encoder-decoder model; None in a causal one."""
-    opening: int | None
-    """What a causal model starts a text with."""
-    forced_first: int | None
-    forced_last: int | None
-    habits: Habits = Habits()
-
-    @classmethod
-    def of(cls, model: Any, tokenizer: Any) -> "Traits":
-        vocabulary = model.get_input_embeddings().weight.shape[0]
-
-        def tokens(name: str, *sources: Any) -> tuple[int, ...]:
-            stated = (getattr(source, name, None) for source in (model.generation_config, model.config, *sources))
-            found: Any = next((value for value in stated if value is not None), [])
-            return tuple(token for token in ([found] if isinstance(found, int) else found) if 0 <= token < vocabulary)
-
-        def token(name: str, *sources: Any) -> int | None:
-            return next(iter(tokens(name, *sources)), None)
-
-        ends = tokens("eos_token_id", tokenizer)
-        window = context_window(model.config, "max_decoder_position_embeddings", "max_target_positions")
-        habits = Habits.of(model.config)
-        if not model.config.is_encoder_decoder:
-            return cls(vocabulary, window, window, ends, None, token("bos_token_id", tokenizer), None, None, habits)
-        starts = tokens("decoder_start_token_id") or tokens("bos_token_id")
-        if not starts:
-            raise ModelError(f"{type(model).__name__} does not say how its decoder starts. Set decoder_start_token_id.")
-        prompt_window = context_window(model.config, "max_encoder_position_embeddings", "max_source_positions")
-        forced = token("forced_bos_token_id"), token("forced_eos_token_id")
-        return cls(vocabulary, window, prompt_window, ends, starts[0], None, *forced, habits)

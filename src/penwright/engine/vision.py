@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,8 +35,11 @@ class ImageEncoder:
         own = stated.get("crop_size") or stated.get("size") or 224
         self.size: int = size or (own if isinstance(own, int) else min(own.values()))
         self._mean, self._deviation = (torch.tensor(stated.get(key, 0.5)) for key in ("image_mean", "image_std"))
-        place = str(Path(name).resolve()) if Path(name).is_dir() else name
-        self.stated: dict[str, Any] = {"name": place, "size": self.size, "weights": fingerprint(model)}
+        self.stated: dict[str, Any] = {
+            "name": checkpoint.lasting_name,
+            "size": self.size,
+            "weights": fingerprint(model),
+        }
         """What opens this very encoder again."""
         if weights not in (None, self.stated["weights"]):
             raise ModelError(f"The image encoder {name} has other weights than those that this run was trained with.")

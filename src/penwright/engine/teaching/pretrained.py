@@ -26,7 +26,7 @@ class Pretrained:
         self._stated_dropout, self.projection = stated, checkpoint.projection(config)
         self.traits = Traits.of(self.model, self.tokenizer)
         self.fingerprint = fingerprint(self.model)
-        self._adapted = _with_lora(self.model, lora) if lora else None
+        self._adapted = _with_lora(self.model, lora, checkpoint.commit) if lora else None
         self.model.to(device)
 
     @property
@@ -108,7 +108,7 @@ def fingerprint(model: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def _with_lora(model: Any, rank: int) -> Any:
+def _with_lora(model: Any, rank: int, commit: str | None) -> Any:
     try:
         import peft
     except ImportError as error:
@@ -117,6 +117,5 @@ def _with_lora(model: Any, rank: int) -> Any:
     with warnings.catch_warnings():
         # peft finds out for itself that GPT-2 stores its matrices transposed, and says so.
         warnings.filterwarnings("ignore", "fan_in_fan_out")
-        return peft.get_peft_model(
-            model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type=task)
-        )
+        config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type=task)
+        return peft.get_peft_model(model, config, revision=commit)
