@@ -276,6 +276,12 @@ def _table(record: np.dtype[np.void], axes: int = 1) -> Any:
 def run(stages: Any, arithmetic: Any, products: Any, attention: Any, spans: Any, frames: Any, scratch: Any) -> None:
     """`spans` is [own or source, prompts], `frames` is [rows, frame], and `scratch` has a row for each thread."""
     threads, stride = len(scratch), frames.strides[0]
+    if threads == 1:
+        # Numba ends a forked process that enters a parallel loop, even on one thread.
+        memory = (numba.int64(frames.ctypes.data), stride, len(frames), numba.int64(scratch.ctypes.data))
+        for stage in stages:
+            _work(stage, arithmetic, products, attention, spans, *memory, threads - 1, threads)
+        return
     counters = np.zeros((len(stages), threads + 1, _COUNTER_PADDING), np.int64)
     for worker in numba.prange(threads):
         base, space = numba.int64(frames.ctypes.data), numba.int64(scratch[worker].ctypes.data)
