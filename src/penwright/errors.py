@@ -37,6 +37,11 @@ class MissingExtraError(PenwrightError, ImportError):
 
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f"{feature} needs the '{extra}' extra. {_how_to_install(extra)}")
+        self._arguments = feature, extra
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        """The first process of a run sends its error to the others."""
+        return type(self), self._arguments
 
 
 def _how_to_install(extra: str) -> str:

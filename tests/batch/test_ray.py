@@ -1,5 +1,6 @@
 """Left to itself Ray probes outside addresses, so every test that starts it does so where only loopback exists."""
 
+import contextlib
 import os
 import secrets
 import shlex
@@ -7,11 +8,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from jobs import wait_for_output, write_prompts
 
-from penwright.batch.cluster import Pool, plan_pool
+from penwright.batch.cluster import Pool, Ray, plan_pool
 
 PENWRIGHT = (sys.executable, "-m", "penwright")
 HEAD = """
@@ -100,6 +102,13 @@ def test_an_address_where_nobody_listens_is_one_message(isolated, command, out):
     process = isolated(shlex.join([*PENWRIGHT, *command("--ray", "127.0.0.1:6379")]))
     [message] = process.communicate()[1].splitlines()
     assert (process.returncode, "Cannot reach Ray at 127.0.0.1:6379" in message, out.exists()) == (2, True, False)
+
+
+def test_a_local_ray_gets_only_the_cores_that_this_process_may_use(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
+    monkeypatch.setattr("penwright.batch.cluster._on_loopback", contextlib.nullcontext)
+    Ray()._connect(ray := mock.Mock(), contextlib.ExitStack())
+    assert ray.init.call_args.kwargs["num_cpus"] == 1
 
 
 @pytest.mark.parametrize(

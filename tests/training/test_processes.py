@@ -1,15 +1,20 @@
 """Two real processes on loopback, against one."""
 
 import os
+import pickle
 import signal
 import socket
 import subprocess
 import sys
 import time
 
+import accelerate
 import pytest
 import torch
 from runs import log_of, record_of, sentences, weights_of, write_lines
+
+from penwright.errors import MissingExtraError, OptionError
+from penwright.training.processes import Processes
 
 
 def launcher(name):
@@ -102,3 +107,17 @@ def test_torchrun_saves_when_stopped_and_one_process_can_finish_its_run(run_cli,
     assert "resuming from step" in run_cli(*arguments, "--out", tmp_path / "two").err
     assert run_cli(*arguments, "--out", tmp_path / "one").status == 0
     assert_alike(tmp_path / "two", tmp_path / "one")
+
+
+def test_one_process_leaves_accelerate_alone_and_several_must_be_joined(monkeypatch):
+    monkeypatch.setattr(accelerate.PartialState, "_shared_state", {})
+    assert (Processes("cpu").count, accelerate.PartialState._shared_state) == (1, {})
+    accelerate.PartialState()
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(OptionError, match="WORLD_SIZE is 2, but accelerate joined 1"):
+        Processes("cpu")
+
+
+def test_a_missing_extra_can_be_told_to_the_other_processes():
+    error = MissingExtraError("Reading Parquet", "parquet")
+    assert str(pickle.loads(pickle.dumps(error))) == str(error)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from penwright.batch.job import Identity, Job, Request
 from penwright.batch.worker import Outcome, Worker, chunks_of
+from penwright.engine.cores import usable_cores
 from penwright.engine.frontier import batches
 from penwright.errors import MissingExtraError, ModelError, OptionError, PenwrightError
 
@@ -81,7 +82,7 @@ class Ray:
         quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
         if not self.address or self.address == "local":
             stack.enter_context(_on_loopback())
-            cores = max(self.workers or 0, ray._private.utils.get_num_cpus())
+            cores = max(self.workers or 0, usable_cores())
             ray.init("local", num_cpus=cores, include_dashboard=False, **quiet)
             return
         if self.address != "auto":

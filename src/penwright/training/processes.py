@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
-from penwright.engine.checkpoint import resolve_device
+from penwright.engine.devices import limit_threads, resolve_device
 from penwright.engine.frontier import batches
 from penwright.errors import MissingExtraError, OptionError, PenwrightError
 
@@ -27,12 +27,20 @@ class Processes:
         if any(accelerate.utils.parse_flag_from_env(f"ACCELERATE_USE_{name}") for name in ("FSDP", "DEEPSPEED")):
             raise OptionError("penwright keeps the whole model in each process. Launch it without FSDP or DeepSpeed.")
         self._utils, self.device = accelerate.utils, resolve_device(device)
-        # This state is global, and `cpu` would bind whatever else the program does with accelerate.
-        state = accelerate.PartialState(cpu=self.device.type == "cpu" and "WORLD_SIZE" in os.environ, timeout=_PATIENCE)
-        self.count: int = state.num_processes
-        self.rank: int = state.process_index
-        if self.count > 1:
-            self.device = torch.device(state.device.type) if state.device.type == "cpu" else state.device
+        self.count, self.rank = int(os.environ.get("WORLD_SIZE") or 1), 0
+        # accelerate's state is global, and would bind whatever else a lone program does with it.
+        if self.count == 1:
+            return
+        state = accelerate.PartialState(cpu=self.device.type == "cpu", timeout=_PATIENCE)
+        if state.num_processes != self.count:
+            raise OptionError(
+                f"WORLD_SIZE is {self.count}, but accelerate joined {state.num_processes} process(es). "
+                "Start them with torchrun or accelerate launch, or unset WORLD_SIZE."
+            )
+        self.rank = state.process_index
+        self.device = torch.device("cpu") if state.device.type == "cpu" else state.device
+        # accelerate shares out the host's cores, whatever the container or the affinity allows.
+        limit_threads(accelerate.utils.get_cpu_distributed_information().local_world_size)
 
     @property
     def is_first(self) -> bool:
