@@ -1,5 +1,6 @@
 """The manual is true: its examples run as they are written, and its links, scripts and quoted figures exist."""
 
+import contextlib
 import re
 import shutil
 from pathlib import Path
@@ -8,8 +9,10 @@ import pytest
 from manual import FENCED, PAGES, ROOT, blocks, commands, fill_in, save_inputs, save_models
 from style_runs import train_style
 
+import penwright as pw
 from penwright.cli import app
 from penwright.metrics import annotators, judged
+from penwright.objectives import parse_method
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
@@ -68,6 +71,20 @@ def test_command_lines_run(page, run_cli):
                 fill_in(Path("ratings.csv"), Path(copy))
         outcome = run_cli(*shortened(arguments))
         assert outcome.status == 0, f"penwright {' '.join(arguments)}\n{outcome.err}"
+
+
+def is_spec(text):
+    for parse in (pw.parse_any_strategy, pw.parse_metric, lambda spec: parse_method(spec, {"data": ["A text."]}, {})):
+        with contextlib.suppress(pw.OptionError):
+            return bool(parse(text))
+    return False
+
+
+def test_specs_in_the_prose_parse():
+    # A value in capitals, such as RUN, is for the reader to fill in.
+    specs = {spec for text in PAGES.values() for spec in re.findall(r"`([a-z][\w-]*:\w+=[^`A-Z]+)`", text)}
+    assert len(specs) > 20
+    assert [spec for spec in specs if not is_spec(spec)] == []
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -49,7 +49,7 @@ def compare(
         key: Where the sheet's key goes. By default NAME.key.jsonl beside it.
     """
     from penwright import comparison
-    from penwright.comparison.ratings import key_path
+    from penwright.comparison.sheets import key_path
     from penwright.report import check_report, comparison_page, write_report
 
     options, (rows, own) = decoding.keywords(), diffusion.read(prompt, source)
