@@ -36,7 +36,7 @@ _TOKENIZER_FILES = (
 _SAFE_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 _ONLY_PICKLED = (
     "it has no safetensors weights. Pickled weights can run code; if it has those and you trust them, "
-    "pass allow_pickle (--allow-pickle)."
+    "pass allow_pickle (--allow-pickle). For a judge or an amateur, name a copy made by save_pretrained."
 )
 
 
