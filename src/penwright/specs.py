@@ -11,6 +11,8 @@ import pydantic
 from penwright.errors import OptionError
 
 MAX_SWEEP = 256
+MAX_NUMBER = 1e30
+"""Of any option, whatever its own range. Not far above, float32 overflows."""
 _CONFIG = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
@@ -30,6 +32,8 @@ class Options:
                 validate(self, **options)
             except pydantic.ValidationError as error:
                 raise OptionError(_explain(cls, error)) from None
+            for option in options:
+                _require_moderate(cls, option, getattr(self, option))
 
         cls.__init__ = initialise  # type: ignore[method-assign, assignment]
 
@@ -55,15 +59,15 @@ def parse_spec(text: str) -> tuple[str, dict[str, str]]:
     """Split `name:key=value,key=value` into the name and its options."""
     name, _, listed = text.partition(":")
     if "=" in name:
-        raise OptionError(f"{text!r} should start with a name and a colon, as in 'name:key=value,key=value'.")
+        raise OptionError(f"{text!r:.200} should start with a name and a colon, as in 'name:key=value,key=value'.")
     options: dict[str, str] = {}
     for item in filter(str.strip, listed.split(",")):
         key, _, value = item.partition("=")
         key = key.strip().lower().replace("-", "_")
         if not key or not value.strip():
-            raise OptionError(f"{item.strip()!r} in {text!r} should have the form key=value.")
+            raise OptionError(f"{item.strip()!r:.80} in {text!r:.200} should have the form key=value.")
         if key in options:
-            raise OptionError(f"{text!r} sets {key} twice.")
+            raise OptionError(f"{text!r:.200} sets {key} twice.")
         options[key] = value.strip()
     return name.strip().lower(), options
 
@@ -74,7 +78,7 @@ def expand_sweep(text: str) -> list[str]:
     choices = [[f"{key}={value.strip()}" for value in values.split("|")] for key, values in options.items()]
     combinations = list(itertools.islice(itertools.product(*choices), MAX_SWEEP + 1))
     if len(combinations) > MAX_SWEEP:
-        raise OptionError(f"{text!r} has more than {MAX_SWEEP} combinations. Sweep fewer values.")
+        raise OptionError(f"{text!r:.200} has more than {MAX_SWEEP} combinations. Sweep fewer values.")
     return [f"{name}:{','.join(chosen)}" if chosen else name for chosen in combinations]
 
 
@@ -82,7 +86,15 @@ def unknown(kind: str, given: str, known: Iterable[str]) -> str:
     """The message for a name that is not among the known ones."""
     choices = list(known)
     guess = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(given, choices, n=1))
-    return f"Unknown {kind} {given!r}.{guess} The choices are: {', '.join(choices) or 'none'}."
+    return f"Unknown {kind} {given!r:.80}.{guess} The choices are: {', '.join(choices) or 'none'}."
+
+
+def _require_moderate(cls: type[Options], option: str, value: object) -> None:
+    values = value if isinstance(value, tuple) else (value,)
+    if any(isinstance(number, int | float) and abs(number) > MAX_NUMBER for number in values):
+        raise OptionError(
+            f"{getattr(cls, 'name', cls.__name__)}: {option} is too large. No option passes {MAX_NUMBER}."
+        )
 
 
 def _explain(cls: type[Options], error: pydantic.ValidationError) -> str:

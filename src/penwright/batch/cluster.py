@@ -39,8 +39,8 @@ class Ray:
     """By default one for each GPU, or on CPUs one for each core. Fewer share out the cores."""
 
     def __post_init__(self) -> None:
-        if self.workers is not None and self.workers < 1:
-            raise OptionError(f"workers={self.workers} is not valid. It should be at least 1.")
+        if self.workers is not None and not 1 <= self.workers <= 10_000:
+            raise OptionError(f"workers={self.workers} is not valid. It should be from 1 to 10,000.")
         if self.address and not _ADDRESS.fullmatch(self.address):
             raise OptionError(
                 f"Ray Data cannot use the address {self.address!r:.80}. On a node, give HOST:PORT or auto."

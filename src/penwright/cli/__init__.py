@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -52,6 +53,12 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.stdout.flush()
     except (PenwrightError, cyclopts.CycloptsError) as error:
         tell(f"error: {error}")
+        status = 2
+    except (MemoryError, RuntimeError) as error:
+        # torch has no class of its own for a CPU that is out of memory.
+        if isinstance(error, RuntimeError) and not re.search("can't allocate memory|out of memory", str(error)):
+            raise
+        tell("error: out of memory. Try a smaller model, file, --batch-size or width.")
         status = 2
     except KeyboardInterrupt:
         status = 130

@@ -38,6 +38,8 @@ def serve(
     """
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
         raise MissingExtraError("The server", "serve")
+    if not 0 <= drain_seconds <= 86_400:
+        raise OptionError(f"--drain-seconds {drain_seconds} should be from 0 to 86400.")
     names = _by_alias(model or [DEFAULT_MODEL])
     access = Access(host, api_key or None, allowed_host or ())
     with access.listen(port) as listener:

@@ -3,9 +3,9 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from penwright.engine.frontier import Floats
 from penwright.engine.judge import Ids
@@ -35,7 +35,7 @@ class Mauve(JudgedMetric):
     match_lengths: bool = True
     """Cut each output and its human text to the shorter of the two. Otherwise length alone tells the sets apart."""
     max_tokens: PositiveInt = 1024
-    seeds: PositiveInt = 5
+    seeds: Annotated[int, Field(ge=1, le=100)] = 5
     scaling: PositiveFloat = 5.0
 
     def estimate(self, corpus: Corpus) -> MauveEstimate:

@@ -1,18 +1,21 @@
 """ROUGE (Lin 2004): the mean F-measure of each text against its best reference."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from penwright.errors import InputError
 from penwright.metrics.corpus import Corpus, Tokens
 from penwright.metrics.estimates import Floats
 from penwright.metrics.metric import SummedMetric, averaged
 from penwright.metrics.ngrams import Order, ngrams, overlap, overlap_matrix
 
 Text = TypeVar("Text")
+_MOST_WORDS, _MOST_LINES = 50_000, 1000
+"""Of one text, since the cost of a common subsequence is the product of two lengths."""
 
 
 class _Rouge(SummedMetric):
@@ -49,7 +52,8 @@ class RougeL(_Rouge):
 
     def statistics(self, corpus: Corpus) -> Floats:
         def compare(output: Tokens, reference: Tokens) -> float:
-            *_, last = _lcs_columns(output, reference)
+            _require_short(self.name, "words", _MOST_WORDS, len(output), len(reference))
+            [last] = deque(_lcs_columns(output, reference), maxlen=1)
             return _f_measure(len(reference) - last.bit_count(), len(output), len(reference))
 
         split = corpus.splitter.terms
@@ -66,6 +70,8 @@ class RougeLsum(_Rouge):
             return [terms for line in text.split("\n") if (terms := corpus.splitter.terms(line))]
 
         def compare(output: list[list[str]], reference: list[list[str]]) -> float:
+            _require_short(self.name, "words", _MOST_WORDS, sum(map(len, output)), sum(map(len, reference)))
+            _require_short(self.name, "lines", _MOST_LINES, len(output), len(reference))
             available: Counter[Hashable] = Counter(chain(*output))
             matched: Counter[Hashable] = Counter()
             for line in reference:
@@ -81,6 +87,11 @@ def _best(
 ) -> Floats:
     examples = zip(outputs, references, strict=True)
     return averaged([max(compare(output, text) for text in texts) for output, texts in examples])
+
+
+def _require_short(metric: str, unit: str, most: int, *lengths: int) -> None:
+    if max(lengths) > most:
+        raise InputError(f"{metric} compares texts of up to {most:,} {unit}, not {max(lengths):,}. Use rouge-2.")
 
 
 def _f_measure(matches: float, output_size: float, reference_size: float) -> float:

@@ -120,7 +120,7 @@ class Settings(Options):
     """The share of the budget over which the rate rises."""
     decay: Literal["linear", "cosine", "constant"] = "linear"
     """How it falls afterwards: linear, cosine or constant."""
-    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    weight_decay: Annotated[float, Field(ge=0, le=1000)] = 0.0
     """AdamW's, on matrices only."""
     clip: Annotated[float, Field(ge=0)] = 1.0
     """The largest norm of an update's gradient. 0 is no limit."""

@@ -25,6 +25,7 @@ from penwright.training.corpus import Corpus, Example
 from penwright.training.framing import Tally
 from penwright.training.groundwork import Groundwork
 from penwright.training.objective import Loss, Objective, Step
+from penwright.training.room import require_room
 from penwright.training.settings import FOR_GENERATORS, Settings
 
 
@@ -55,6 +56,7 @@ class Control(Method):
 
     def groundwork(self, settings: Settings, device: torch.device) -> Groundwork:
         settings.refuse(self.name, *FOR_GENERATORS, "images", "max_length", "truncate", "dropout")
+        require_room(self.width, self.layers, device)
         return _ControlGroundwork(self, settings, device)
 
 

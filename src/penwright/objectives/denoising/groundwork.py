@@ -26,6 +26,7 @@ from penwright.training.corpus import Corpus, Example
 from penwright.training.framing import Tally
 from penwright.training.groundwork import Groundwork
 from penwright.training.objective import Objective
+from penwright.training.room import require_room
 from penwright.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class DiffusionGroundwork(Groundwork):
     def __init__(self, method: "DiffusionMethod", settings: Settings, device: torch.device) -> None:
         super().__init__(settings)
         self._method, self._device, self.model = method, device, settings.model
+        require_room(method.width or _WIDTH, method.layers or _LAYERS, device)
         self._masked_lm, self._earlier = self._open_model()
         start = self._earlier or self._masked_lm
         self.fingerprint = fingerprint(start) if start else None

@@ -26,6 +26,7 @@ from penwright.training.files import explaining_failure
 from penwright.training.framing import Tally
 from penwright.training.groundwork import Groundwork
 from penwright.training.objective import Objective
+from penwright.training.room import require_room
 from penwright.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ _SENTENCES = 1_500_000
 class StyleGroundwork(Groundwork):
     def __init__(self, method: "Style", settings: Settings, device: torch.device) -> None:
         super().__init__(settings)
+        require_room(method.width or _WIDTH, method.layers or _LAYERS, device, stacks=2)
         self._method, self._device, self.model, self.max_length = method, device, settings.model, LONGEST
         self._pretrained = self._open(self.checkpoint(self.model)) if self.model else None
         self.fingerprint = self._pretrained.fingerprint if self._pretrained else None
