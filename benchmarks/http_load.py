@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -19,7 +20,9 @@ class Server:
             self.port = free.getsockname()[1]
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - it lasts as long as the process
         command = [*map(str, command), "--host", "127.0.0.1", "--port", str(self.port)]
-        self.process = subprocess.Popen(command, env=harness.environment(threads), stdout=self._log, stderr=self._log)
+        # A group of its own, since a server may run its model in a second process.
+        streams = {"stdout": self._log, "stderr": self._log}
+        self.process = subprocess.Popen(command, env=harness.environment(threads), process_group=0, **streams)
         while self.process.poll() is None:
             with contextlib.suppress(OSError), self.request("/health") as response:
                 if response.status == 200:
@@ -31,7 +34,7 @@ class Server:
         return self
 
     def __exit__(self, *_):
-        self.process.kill()
+        os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
     @property
@@ -42,9 +45,9 @@ class Server:
     @contextlib.contextmanager
     def awake(self):
         """Afterwards it is stopped, so that a server that polls while idle takes nothing from another's turn."""
-        self.process.send_signal(signal.SIGCONT)
+        os.killpg(self.process.pid, signal.SIGCONT)
         yield
-        self.process.send_signal(signal.SIGSTOP)
+        os.killpg(self.process.pid, signal.SIGSTOP)
 
     @contextlib.contextmanager
     def connected(self, path, body=None):

@@ -1,6 +1,7 @@
 """A loaded style run, which also answers the calls of a `Model`."""
 
 import collections
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Unpack
 
@@ -26,6 +27,7 @@ from penwright.style.system import Styles
 
 MOST_CHARACTERS = 100_000
 _CHARACTERS_AT_ONCE = 16_384
+_BEAMS_IN_STEP = 64
 _IN_STYLE = 0.7
 _NOT_FOR_STYLES = [
     name for name in GenerateKeywords.__annotations__ if name not in ("to", "seed", "batch_size", "trace")
@@ -69,6 +71,22 @@ class StyleModel:
         **options: Unpack[GenerateKeywords],
     ) -> Iterator[Generation]:
         """Like `restyle`, but hands results over a batch at a time. Every text is checked at once."""
+        return filter(None, self._steps(prompts, strategy, options, in_steps=False))
+
+    def generate_in_steps(
+        self, prompts: Prompt | Iterable[Prompt], strategy: str | AnyStrategy, **options: Unpack[GenerateKeywords]
+    ) -> Iterator[Generation | None]:
+        """The same, with a None after every few sentences, at which the caller may turn to other work or give up."""
+        return self._steps(prompts, strategy, options, in_steps=True)
+
+    def _steps(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        strategy: str | AnyStrategy,
+        options: GenerateKeywords,
+        *,
+        in_steps: bool,
+    ) -> Iterator[Generation | None]:
         settings = GenerateOptions(**options)  # type: ignore[arg-type]
         settings.refuse(_NOT_FOR_STYLES, f"{self.name}, a style run")
         if not self.takes(chosen := parse_any_strategy(strategy)):
@@ -81,9 +99,8 @@ class StyleModel:
         checked = [(index, _checked(text, index, len(texts)), targets[index]) for index, text in enumerate(texts)]
         size = settings.batch_size
         some = batches(checked, lambda item: 1 if size else len(item[1]), size or _CHARACTERS_AT_ONCE)
-        return (result for batch in some for result in self._restyle(batch, asked))
-
-    generate_in_steps = generate_lazily
+        sentences = max(1, _BEAMS_IN_STEP // asked.width) if in_steps else sys.maxsize
+        return (result for batch in some for result in self._restyle(batch, asked, sentences))
 
     def count_tokens(self, text: str) -> int:
         return len(self.parts.lexicon.spell(word for sentence in sentences_of(text) for word in sentence.words))
@@ -103,7 +120,9 @@ class StyleModel:
             raise OptionError(unknown("style", name, self.styles))
         return names.index(style_key(name))
 
-    def _restyle(self, batch: Sequence[tuple[int, str, int]], options: Restyle) -> Iterator[Generation]:
+    def _restyle(
+        self, batch: Sequence[tuple[int, str, int]], options: Restyle, at_once: int
+    ) -> Iterator[Generation | None]:
         split = [[*sentences_of(text)] for _, text, _ in batch]
         chances = self._chances(split)
         drafts = collections.defaultdict[int, dict[tuple[int, int], Draft]](dict)
@@ -112,9 +131,12 @@ class StyleModel:
                 source = int(np.where(np.arange(own.shape[1]) == target, -1, own[place]).argmax())
                 drafts[target][number, place] = Draft(sentences[place].words, self._kept(sentences[place]), source)
         found: dict[tuple[int, int], Sequence[str]] = {}
-        for target, some in drafts.items():
-            with inference():
-                found |= zip(some, rewrite(self.parts, self._write, [*some.values()], target, options), strict=True)
+        for target, wanted in drafts.items():
+            for some in batches(wanted, lambda _: 1, at_once):
+                with inference():
+                    new = rewrite(self.parts, self._write, [wanted[key] for key in some], target, options)
+                found |= zip(some, new, strict=True)
+                yield None
         for number, ((index, text, target), sentences) in enumerate(zip(batch, split, strict=True)):
             rewritten = [(one, found.get((number, place), one.words)) for place, one in enumerate(sentences)]
             found_in = self.styles[int(chances[number].sum(0).argmax())] if sentences else None

@@ -17,8 +17,14 @@ from penwright.serve.protocol import CompletionBody
 # The client marks its completions route as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
-SLOW = {"model": "long", "prompt": "a", "strategy": "contrastive:k=48", "max_tokens": 2000, "min_tokens": 2000}
+SLOW = {"model": "long", "prompt": "a", "strategy": "contrastive:k=64", "max_tokens": 2000, "min_tokens": 2000}
 SLOW_DIFFUSION = {"model": "diffusion", "strategy": "denoise:steps=2000", "n": 64}
+SLOW_STYLE = {
+    "model": "style",
+    "strategy": "restyle:width=64",
+    "to": "sweet",
+    "prompt": ["the tea was awful . " * 400] * 8,
+}
 
 
 def text_of(server, body):
@@ -57,14 +63,18 @@ def test_a_failure_in_the_middle_of_a_stream_reaches_the_client(server):
         list(stream)
 
 
-@pytest.mark.parametrize("body", [SLOW, SLOW | {"stream": True}, SLOW_DIFFUSION], ids=["whole", "stream", "diffusion"])
+@pytest.mark.parametrize(
+    "body",
+    [SLOW | {"prompt": ["a"] * 9}, SLOW | {"stream": True}, SLOW_DIFFUSION, SLOW_STYLE],
+    ids=["whole", "stream", "diffusion", "style"],
+)
 def test_a_quick_request_passes_a_slow_one_whose_client_then_leaves(server, body):
     model = {"model": body["model"]}
     until(lambda: server.metric("running") == 0)
     steps, abandoned = (server.metric(name, **model) for name in ("steps_total", "abandoned_total"))
     slow = server.send("/v1/completions", body)
-    until(lambda: server.metric("running", **model) == 1)
-    assert server.ask("/v1/completions", model).status == 200
+    until(lambda: server.metric("running", **model) >= 1)
+    assert server.ask("/v1/completions", model | {"to": body.get("to")}).status == 200
     assert server.metric("running", **model) >= 1
     slow.close()
     until(lambda: server.metric("running", **model) == 0)
@@ -120,6 +130,33 @@ def test_diffusion_orders_share_a_batch_and_one_that_fails_takes_no_other_with_i
         lane.admit(order)
     outcomes, _ = drained(lane)
     assert [getattr(outcomes[order], "text", outcomes[order]) for order in orders] == [*texts[:2], failure, *texts[3:]]
+
+
+def test_an_order_that_is_cancelled_while_it_waits_is_dropped_at_the_next_step(local):
+    lane = WholeTexts(local("diffusion"))
+    for order in (
+        orders := lane_orders(local("diffusion"), *({"strategy": f"denoise:steps={9 + n}"} for n in range(9)))
+    ):
+        lane.admit(order)
+    lane.step()
+    assert (lane.running, lane.waiting) == (4, 5)
+    for order in orders[3:]:
+        order.is_cancelled = True
+    lane.step()
+    assert (lane.running, lane.waiting) == (3, 0)
+
+
+def test_requests_that_outlast_the_drain_are_told_so(folders):
+    with Server("--model", f"long={folders['long']}", "--drain-seconds", 0) as server:
+        body = SLOW | {"prompt": ["a"] * 64}
+        whole, stream = server.send("/v1/completions", body), server.send("/v1/completions", body | {"stream": True})
+        stream = stream.getresponse()
+        until(lambda: server.metric("waiting") > 100)
+        server.process.send_signal(signal.SIGTERM)
+        assert whole.getresponse().status == 503
+        assert "shutting down" in stream.read().decode().split("\n\n")[-2]
+        assert server.process.wait(60) == 0
+        assert "Traceback" not in server.log
 
 
 def test_a_full_queue_refuses_and_sigterm_drains(folders):

@@ -108,7 +108,7 @@ def test_a_stop_string_cuts_the_text_and_its_logprobs(server, stream):
     [pieces] = gathered(reply if stream else [reply])
     text = "".join(piece.text for piece in pieces)
     assert (text, pieces[-1].finish_reason) == (whole.partition(stop)[0], "stop")
-    assert "".join(token for piece in pieces for token in piece.logprobs.tokens).removesuffix(stop[0]) == text
+    assert "".join(token for piece in pieces for token in piece.logprobs.tokens) == text
 
 
 def test_logprobs_are_those_of_the_plain_forward_pass(server, local):
@@ -125,6 +125,10 @@ def test_logprobs_are_those_of_the_plain_forward_pass(server, local):
     whole = PROMPT + found.text
     assert "".join(listed.tokens) == found.text
     assert all(whole.startswith(token, at) for token, at in zip(listed.tokens, listed.text_offset, strict=True))
+
+
+def test_the_usual_length_gives_way_to_the_window(server):
+    assert complete(server, prompt="a" * 155, temperature=1, n=2, best_of=2, seed=0).usage.completion_tokens == 10
 
 
 def test_echo_and_logit_bias(server, local):
@@ -145,7 +149,11 @@ def test_chat_applies_the_template_whole_and_streamed(server, local):
         assert choice.message.content == "".join(piece.delta.content for piece in pieces) == out.text
         assert choice.message.role == pieces[0].delta.role == "assistant"
         assert choice.logprobs.content == [entry for piece in pieces for entry in piece.logprobs.content]
-        assert bytes(byte for entry in choice.logprobs.content for byte in entry.bytes).decode() == out.text
+        assert (
+            bytes(byte for entry in choice.logprobs.content for byte in entry.bytes).decode(errors="replace")
+            == out.text
+        )
+        assert {len(entry.bytes) for entry in choice.logprobs.content} <= {0, 1}
         assert {len(entry.top_logprobs) for entry in choice.logprobs.content} == {2}
 
 
@@ -181,7 +189,7 @@ def test_a_style_run_answers_on_both_routes(server):
     assert complete(server, "style", "the soup was awful .", {"to": "sweet"}).choices[0].text == "the soup was lovely ."
     messages = [{"role": "user", "content": "the cook is kind ."}]
     [chunk] = server.client.chat.completions.create(
-        model="style", messages=messages, stream=True, extra_body={"to": "sour"}
+        model="style", messages=messages, stream=True, max_tokens=256, temperature=0, extra_body={"to": "sour"}
     )
     assert (chunk.choices[0].delta.content, chunk.choices[0].finish_reason) == ("the cook is rude .", "stop")
 

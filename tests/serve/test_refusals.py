@@ -4,8 +4,11 @@ import json
 import socket
 
 import openai
+import pydantic
 import pytest
 from servers import Server
+
+from penwright.serve.protocol import CompletionBody
 
 USER = [{"role": "user", "content": "Hello"}]
 
@@ -55,6 +58,12 @@ def picture(url):
         ({"temperature": 0.5, "strategy": "beam"}, 400, "temperature does not apply"),
         ({"top_p": 0.5, "strategy": "sample:top_p=0.9"}, 400, "Keep one"),
         ({"logit_bias": {"999": 1}}, 400, "outside the vocabulary"),
+        ({"temperature": 0, "strategy": "auto", "n": 2}, 400, "temperature does not apply"),
+        ({"temperature": 0, "model": "diffusion"}, 400, "temperature does not apply"),
+        ({"logit_bias": dict.fromkeys(range(5000), "x")}, 400, "4,096 keys"),
+        ({"n": 64, "max_tokens": 100, "logprobs": 20}, 400, "candidate tokens"),
+        ({"prompt": ["a"] * 5, "strategy": "mbr"}, 400, "--max-samples"),
+        ({"echo": True, "model": "diffusion"}, 400, "echo"),
         ({"echo": True, "logprobs": 1}, 400, "echo"),
         ({"best_of": 3}, 400, "does not support best_of"),
         ({"max_token": 3}, 400, "Did you mean 'max_tokens'"),
@@ -87,6 +96,12 @@ def test_a_bad_request_gets_openais_error_body(server, body, status, complaint, 
 def test_a_large_body_is_refused_before_it_is_sent_or_as_it_arrives(server):
     assert server.ask("/v1/completions", b"", {"Content-Length": str(1 << 40)}).status == 413
     assert server.ask("/v1/completions", iter([b" " * ((4 << 20) + 1)])).status == 413
+
+
+def test_a_long_list_of_wrong_items_is_given_up_at_the_first():
+    with pytest.raises(pydantic.ValidationError) as refused:
+        CompletionBody(prompt=[[""] * 1000] * 9, stop=[1] * 1000, control={"a": [{}] * 1000})
+    assert refused.value.error_count() < 20
 
 
 def test_other_routes_and_methods_get_the_error_body_too(server):

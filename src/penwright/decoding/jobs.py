@@ -64,7 +64,9 @@ class Job:
 
     def _load(self, samples: int) -> float:
         rows = self.strategy.rows(samples)
-        return max(rows / BATCH_ROWS, (len(self.encoded.tokens) + samples * self.rules.max_new_tokens) / BATCH_SLOTS)
+        # Beams and candidates soon share their past, whereas random rows each keep their own.
+        lines = rows if self.strategy.is_random else samples
+        return max(rows / BATCH_ROWS, (len(self.encoded.tokens) + lines * self.rules.max_new_tokens) / BATCH_SLOTS)
 
     async def _search(self, run: Run, tree: Tree, samples: range) -> list[Generation]:
         try:

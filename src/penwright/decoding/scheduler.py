@@ -54,8 +54,8 @@ class Batch(Generic[_Result]):
         self.tasks: list[Task[_Result]] = []
         self.load = 0.0
 
-    def has_room(self, task: Task[_Result]) -> bool:
-        return not self.tasks or self.load + task.load <= 1 + 1e-9
+    def has_room(self, task: Task[_Result], capacity: float = 1) -> bool:
+        return not self.tasks or self.load + task.load <= capacity + 1e-9
 
     def add(self, task: Task[_Result]) -> None:
         task.resume()

@@ -14,6 +14,7 @@ from penwright.engine.copying import CopyingFrontier
 from penwright.engine.frontier import Frontier
 
 _PLAIN = (bool, int, float, str, type(None))
+_BLOCK = 256
 
 
 class _Kept(NamedTuple):
@@ -64,7 +65,11 @@ def _checksums(model: nn.Module) -> list[int]:
     def checksum(tensor: torch.Tensor) -> torch.Tensor:
         raw = tensor.detach().flatten().contiguous().view(torch.uint8)
         words = raw if len(raw) % 4 or raw.storage_offset() % 4 else raw.view(torch.int32)
-        return words.sum(dtype=torch.int32).to(device)
+        # Each block is weighted by its place, so that rows which swap places show too.
+        whole = len(words) // _BLOCK * _BLOCK
+        blocks = words[:whole].view(-1, _BLOCK).sum(1, dtype=torch.int32)
+        parts = torch.cat([blocks, words[whole:]]).long()
+        return (parts * torch.arange(1, len(parts) + 1, device=parts.device)).sum().to(device)
 
     device = next(model.parameters()).device
     return torch.stack([*map(checksum, itertools.chain(model.parameters(), model.buffers()))]).tolist()

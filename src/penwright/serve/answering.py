@@ -7,6 +7,7 @@ import time
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from penwright.serve.limits import RefusalError
 from penwright.serve.monitoring import Monitor
 from penwright.serve.orders import Order
 from penwright.serve.pieces import Piece
@@ -33,6 +34,11 @@ class Answer(Response):
         tasks = [asyncio.ensure_future(self._answer(scope, receive, send)), asyncio.ensure_future(receive())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            # This is how uvicorn ends the requests that outlast the drain.
+            tasks[0].cancel()
+            await self._refuse(RefusalError("The server is shutting down.", 503), scope, receive, send)
+            return
         finally:
             for task in tasks:
                 task.cancel()
@@ -44,22 +50,26 @@ class Answer(Response):
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         name, monitor, reply = self._order.model.name, self._monitor, self._reply
         try:
-            pieces = await self._follow(send)
+            whole = json_response(reply.whole(await self._follow(send)))
         except TimeoutError:
             raise
         except Exception as error:
-            refusal = refusal_of(error)
-            monitor.faults.labels(name).inc(refusal.status >= 500)
-            response, ending = error_response(refusal), event(error_body(refusal))
+            monitor.faults.labels(name).inc((refusal := refusal_of(error)).status >= 500)
+            await self._refuse(refusal, scope, receive, send)
         else:
-            response, ending = json_response(reply.whole(pieces)), reply.ending()
             monitor.prompt_tokens.labels(name).inc(self._order.prompt_tokens)
             monitor.new_tokens.labels(name).inc(reply.new_tokens)
+            await self._end(whole, reply.ending(), scope, receive, send)
+
+    async def _refuse(self, refusal: RefusalError, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._end(error_response(refusal), event(error_body(refusal)), scope, receive, send)
+
+    async def _end(self, whole: Response, last_event: str, scope: Scope, receive: Receive, send: Send) -> None:
         self._is_over = True
         if self._is_streaming:
-            await send({"type": "http.response.body", "body": ending.encode()})
+            await send({"type": "http.response.body", "body": last_event.encode()})
         else:
-            await response(scope, receive, send)
+            await whole(scope, receive, send)
 
     async def _follow(self, send: Send) -> list[Piece]:
         """Streams the pieces, or returns them."""

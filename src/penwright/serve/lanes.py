@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -22,7 +22,11 @@ News: TypeAlias = tuple[Order, Piece | Exception]
 
 _STREAM_SECONDS = 0.04
 """Streams are fed this often: as smooth to a reader as a token at a time, and far cheaper where steps are quick."""
+_OVERFLOW = 2
+"""An order's first search may fill the batch this many times over, so that a large order keeps nobody waiting."""
 _BATCHES_IN_TURN = 4
+_GATHERING_SECONDS = 0.5
+"""Orders wait this long at most for a running batch with their settings, and meanwhile gather into the next one."""
 
 
 class Lane(Protocol):
@@ -59,7 +63,7 @@ class SharedSteps:
         self._run: Run | None = None
         self._batch = Batch[list[Generation]]()
         self._running: dict[Task[list[Generation]], _Search] = {}
-        self._waiting: deque[_Search] = deque()
+        self._waiting: dict[Order, deque[_Search]] = {}
         self._fed = 0.0
 
     @property
@@ -68,7 +72,7 @@ class SharedSteps:
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting)
+        return sum(map(len, [*self._waiting.values()]))
 
     def admit(self, order: Order) -> None:
         jobs = self._model.plan(order.prompts, order.strategy, **order.options)
@@ -76,23 +80,20 @@ class SharedSteps:
         self._limits.require("max_prompt_tokens", "The prompt's number of tokens", max(lengths), "prompt")
         order.prompt_tokens = sum(lengths)
         self._run = self._run or self._model.begin(self._find)
+        body = order.body
+        most = min(body.max_tokens or max(body.usual_tokens, body.min_tokens), self._limits.max_tokens)
         for job in jobs:
-            # A default length may be more than the limit.
-            most = min(job.rules.max_new_tokens, self._limits.max_tokens)
-            job.rules = dataclasses.replace(job.rules, max_new_tokens=most)
+            job.rules = dataclasses.replace(job.rules, max_new_tokens=min(most, job.rules.max_new_tokens))
             for search in job.searches(self._run):
                 readers = [
                     Reader(search, number, job.index * job.samples + sample, self._model.tokenizer)
                     for number, sample in enumerate(search.samples)
                 ]
-                self._waiting.append(_Search(order, search.task, readers))
+                self._waiting.setdefault(order, deque()).append(_Search(order, search.task, readers))
 
     def step(self) -> list[News]:
         self._drop_cancelled()
-        while self._waiting and self._batch.has_room(self._waiting[0].task):
-            search = self._waiting.popleft()
-            self._running[search.task] = search
-            self._batch.add(search.task)
+        self._fill()
         over = [self._running.pop(task) for task in self._batch.step()]
         if is_due := time.monotonic() >= self._fed + _STREAM_SECONDS:
             self._fed = time.monotonic()
@@ -102,60 +103,77 @@ class SharedSteps:
             self._run = None
         return [item for search in over + fed if not search.order.is_cancelled for item in search.news()]
 
+    def _fill(self) -> None:
+        served = {search.order for search in self._running.values()}
+        if all(self._start(order, _OVERFLOW) for order in [*self._waiting] if order not in served):
+            while self._waiting and self._start(next(iter(self._waiting)), 1):
+                pass
+
+    def _start(self, order: Order, capacity: float) -> bool:
+        searches = self._waiting[order]
+        if not self._batch.has_room(searches[0].task, capacity):
+            return False
+        search = searches.popleft()
+        self._running[search.task] = search
+        self._batch.add(search.task)
+        if not searches:
+            del self._waiting[order]
+        return True
+
     def _drop_cancelled(self) -> None:
-        for search in (*self._running.values(), *self._waiting):
-            if search.order.is_cancelled:
-                search.task.end()
-        self._waiting = deque(search for search in self._waiting if not search.order.is_cancelled)
+        gone = [search for order in [*self._waiting] if order.is_cancelled for search in self._waiting.pop(order)]
+        for search in gone + [search for search in self._running.values() if search.order.is_cancelled]:
+            search.task.end()
 
 
 @dataclass
 class _Texts:
+    key: Hashable
     orders: list[Order]
     steps: Iterator[Generation | None]
     owners: Iterator[tuple[Order, int]]
+    start: float = dataclasses.field(default_factory=time.monotonic)
 
 
 class WholeTexts:
     """For a diffusion or style run, whose texts are written whole.
 
-    Waiting orders with the same settings become one batch. Batches with different settings take turns step by step,
-    so that a slow sampler does not hold up the others.
+    Waiting orders with the same settings become one batch. Batches take turns step by step, so that a slow one does
+    not hold up the others.
     """
 
     def __init__(self, model: DiffusionModel | StyleModel) -> None:
         self._model = model
-        self._waiting: dict[Hashable, list[Order]] = {}
-        self._running = OrderedDict[Hashable, _Texts]()
+        self._waiting: dict[Order, Hashable] = {}
+        """With what the orders of one batch have in common."""
+        self._running = deque[_Texts]()
 
     @property
     def running(self) -> int:
-        return sum(len(texts.orders) for texts in [*self._running.values()])
+        return sum(len(texts.orders) for texts in self._running.copy())
 
     @property
     def waiting(self) -> int:
-        return sum(map(len, [*self._waiting.values()]))
+        return len(self._waiting)
 
     def admit(self, order: Order) -> None:
-        self._begin([order])
+        self._steps([order])
         order.prompt_tokens = sum(self._model.count_tokens(str(prompt)) for prompt in order.prompts)
         shared = tuple(item for item in order.options.items() if item[0] not in FOR_EACH_PROMPT)
-        self._waiting.setdefault((order.strategy, shared), []).append(order)
+        self._waiting[order] = (order.strategy, shared, order.options["control"] is None)
 
     def step(self) -> list[News]:
-        for key in [key for key in self._waiting if key not in self._running]:
-            if len(self._running) < _BATCHES_IN_TURN:
-                self._running[key] = self._begin([order for order in self._waiting.pop(key) if not order.is_cancelled])
-        key, texts = next(iter(self._running.items()))
+        self._waiting = {order: key for order, key in self._waiting.items() if not order.is_cancelled}
+        self._running = deque(texts for texts in self._running if not all(one.is_cancelled for one in texts.orders))
+        self._fill()
+        if not self._running:
+            return []
+        texts = self._running[0]
         try:
-            if all(order.is_cancelled for order in texts.orders):
-                del self._running[key]
-                return []
             result = next(texts.steps)
         except Exception as error:
-            del self._running[key]
-            return self._failed(texts.orders, error)
-        self._running.move_to_end(key)
+            return self._failed(self._running.popleft().orders, error)
+        self._running.rotate(-1)
         if result is None:
             return []
         order, choice = next(texts.owners)
@@ -163,21 +181,28 @@ class WholeTexts:
             texts.orders.remove(order)
         return [(order, Piece(choice, result.text, result=result))]
 
-    def _begin(self, orders: list[Order]) -> _Texts:
-        if not orders:
-            return _Texts([], iter(()), iter(()))
+    def _fill(self) -> None:
+        gathering = {texts.key for texts in self._running if time.monotonic() < texts.start + _GATHERING_SECONDS}
+        ready = [key for key in dict.fromkeys(self._waiting.values()) if key not in gathering]
+        for key in ready[: _BATCHES_IN_TURN - len(self._running)]:
+            orders = [order for order, own in self._waiting.items() if own == key]
+            self._waiting = {order: own for order, own in self._waiting.items() if own != key}
+            owners = [(order, choice) for order in orders for choice in range(order.choices)]
+            self._running.append(_Texts(key, orders, self._steps(orders), iter(owners)))
+
+    def _steps(self, orders: list[Order]) -> Iterator[Generation | None]:
+        """This checks the orders, and computes nothing yet."""
         options: dict[str, Any] = {**orders[0].options}
         for name in FOR_EACH_PROMPT:
             each = [order.options.get(name) for order in orders for _ in order.prompts]
             if any(value is not None for value in each):
                 options[name] = each
         prompts = [prompt for order in orders for prompt in order.prompts]
-        steps = self._model.generate_in_steps(prompts, orders[0].strategy, **options)
-        return _Texts(orders, steps, iter([(order, choice) for order in orders for choice in range(order.choices)]))
+        return self._model.generate_in_steps(prompts, orders[0].strategy, **options)
 
     def _failed(self, orders: list[Order], error: Exception) -> list[News]:
         """Which order of a batch failed shows only when each runs alone."""
         if len(orders) == 1:
             return [(orders[0], error)]
-        self._waiting |= {order: [order] for order in orders}
+        self._waiting |= {order: order for order in orders}
         return []

@@ -5,6 +5,7 @@ import io
 from dataclasses import dataclass
 from typing import Any
 
+from penwright.decoding.strategies import MBR
 from penwright.decoding.strategy import AnyStrategy
 from penwright.errors import MissingExtraError
 from penwright.loading import AnyModel
@@ -18,7 +19,9 @@ from penwright.style_model import StyleModel
 
 EXPLAINED_CANDIDATES = 8
 _CHARACTERS_PER_TOKEN = 16
-"""No real text has as many on average, so a longer one is refused before time goes into tokenising it."""
+"""A text with more than this for each token of the limit is refused before time goes into tokenising it."""
+_MOST_CANDIDATES = 100_000
+"""In one reply, where each takes about a hundred bytes."""
 _PICTURE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _MOST_PIXELS = 25_000_000
 
@@ -52,22 +55,34 @@ def order_of(body: Body, catalogue: Catalogue, limits: Limits) -> Order:
         assert isinstance(body, CompletionBody)
         prompts = [*body.prompt]
         options |= {} if body.chat is None else {"chat": body.chat}
-        if body.echo and (body.logprobs is not None or not all(isinstance(prompt, str) for prompt in prompts)):
-            raise RefusalError("echo works with text prompts, and without logprobs.", param="echo")
-    limits.require("max_samples", "The number of prompts times n", len(prompts) * body.n, "n")
-    for prompt in prompts:
-        _check_size(prompt, model, limits)
+        if body.echo:
+            _check_echo(body, model)
     if isinstance(model, StyleModel) and body.to is None:
         raise RefusalError(f"Name the style to write in with `to`: {', '.join(model.styles)}.", param="to")
-    return Order(body, model, prompts, strategy_of(body, model, catalogue, limits), options)
+    order = Order(body, model, prompts, strategy_of(body, model, catalogue, limits), options)
+    limits.require("max_samples", "The number of prompts times n", order.choices, "n")
+    if isinstance(order.strategy, MBR):
+        limits.require("max_samples", "The number of prompts times samples", len(prompts) * order.strategy.samples, "n")
+    for prompt in prompts:
+        _check_size(prompt, model, limits)
+    most = body.max_tokens or body.usual_tokens
+    if order.choices * max(most, body.min_tokens) * options["candidates"] > _MOST_CANDIDATES:
+        raise RefusalError(f"The reply could list more than {_MOST_CANDIDATES:,} candidate tokens. Ask for fewer.")
+    return order
+
+
+def _check_echo(body: CompletionBody, model: AnyModel) -> None:
+    continues = isinstance(model, Model) and model.traits.start_token is None and not body.chat
+    if not (continues and body.logprobs is None and all(isinstance(prompt, str) for prompt in body.prompt)):
+        raise RefusalError("echo works where a model continues a text prompt, and without logprobs.", param="echo")
 
 
 def _options(body: Body, model: AnyModel) -> dict[str, Any]:
     is_generator = model.kind == "generator"
-    usual = body.usual_tokens and max(body.usual_tokens, body.min_tokens)
     return {
         "samples": body.n,
-        "max_new_tokens": body.max_tokens or (usual if is_generator else None),
+        # A restyled text is about as long as its source, but many clients always send a limit.
+        "max_new_tokens": None if model.kind == "style" else body.max_tokens,
         "min_new_tokens": body.min_tokens,
         "stop": tuple(body.stop),
         "seed": None if body.seed is None else body.seed % (1 << 64),
@@ -96,11 +111,12 @@ def _chat_prompt(body: ChatBody, model: AnyModel) -> Prompt:
 def _check_size(prompt: Prompt, model: AnyModel, limits: Limits) -> None:
     if isinstance(prompt, str) and model.kind == "style":
         limits.require("max_tokens", "The number of words", max(len(prompt.split()), len(prompt) // 8), "prompt")
-    if isinstance(prompt, str):
-        least = len(prompt) // _CHARACTERS_PER_TOKEN
-    else:
-        least = sum(1 if isinstance(item, int) else len(item["content"]) // _CHARACTERS_PER_TOKEN for item in prompt)
-    limits.require("max_prompt_tokens", "The prompt's least possible number of tokens", least, "prompt")
+    parts = [prompt] if isinstance(prompt, str) else [item["content"] for item in prompt if isinstance(item, dict)]
+    limits.require("max_prompt_tokens", "The prompt's number of tokens", 0 if parts else len(prompt), "prompt")
+    if (size := sum(map(len, parts))) > (most := _CHARACTERS_PER_TOKEN * limits.max_prompt_tokens):
+        raise RefusalError(
+            f"The prompt has {size:,} characters, and --max-prompt-tokens allows {most:,}.", param="prompt"
+        )
 
 
 def _picture(links: list[str], model: AnyModel) -> Any:

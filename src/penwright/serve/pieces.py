@@ -1,5 +1,6 @@
 """What a lane hands back for an order, and the spelling of tokens that goes into it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,11 +11,18 @@ from penwright.decoding.text import Text
 from penwright.decoding.tree import Hypothesis
 from penwright.records import Candidate, Generation
 
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTES = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + place): byte for place, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+
 
 class Token(NamedTuple):
     id: int
     text: str
     """What it adds to the text. A character that takes several tokens goes with the last of them."""
+    bytes: bytes
+    """Its own part of such a character too."""
     offset: int
     logprob: float
     candidates: list[tuple[str, Candidate]]
@@ -61,11 +69,19 @@ class Reader:
             if offset >= shown or (len(after.settled) > shown and not is_over):
                 break
             place = written.candidates[index] if written.candidates else ()
-            text = (after.whole if is_over and index + 1 == spoken else after.settled)[offset:]
+            text = (after.whole if is_over and index + 1 == spoken else after.settled)[offset:shown]
+            own = self._bytes(token) if before.pending or after.pending else text.encode()
             candidates = [(self._name(before, one.token), one) for one in place]
-            tokens.append(Token(token, text, offset, written.logprobs[index], candidates))
+            tokens.append(Token(token, text, own, offset, written.logprobs[index], candidates))
             self._spelt, self._count = after, index + 1
         return tokens
+
+    def _bytes(self, token: int) -> bytes:
+        """A vocabulary spells bytes as SentencePiece does, or as GPT-2 does."""
+        name = "" if token in self._tokenizer.all_special_ids else self._tokenizer.convert_ids_to_tokens(token) or ""
+        if spelt := re.fullmatch("<0x(..)>", name):
+            return bytes.fromhex(spelt[1])
+        return bytes(map(_BYTES.__getitem__, name)) if {*name} <= _BYTES.keys() else name.replace("▁", " ").encode()
 
     def _name(self, before: Text, token: int) -> str:
         """A candidate that would add no whole character goes by its name in the vocabulary."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from penwright.options import DEFAULT_REPLY_TOKENS
 from penwright.serve.limits import RefusalError
 from penwright.specs import unknown
 
@@ -13,8 +14,11 @@ _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _Name = Annotated[str, Field(max_length=1000)]
 _Stop = Annotated[str, Field(min_length=1, max_length=256)]
 _Control = Annotated[str, Field(max_length=4000)] | int | float
+_Ids = Annotated[list[pydantic.StrictInt], Field(fail_fast=True)]
 _Alternatives = Annotated[int, Field(ge=0, le=20)]
 
+_MOST_KEYS = 4096
+"""Of any object. Each bad one would cost an error report, on the thread that all requests share."""
 _BOOKKEEPING = {
     *("user", "metadata", "store", "safety_identifier", "service_tier", "parallel_tool_calls"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
@@ -22,7 +26,6 @@ _BOOKKEEPING = {
 """Fields that do not change the text."""
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "suffix": ("",),
-    "best_of": (1,),
     "tools": ([],),
     "functions": ([],),
     "tool_choice": ("none", "auto"),
@@ -39,12 +42,14 @@ class _StreamOptions(BaseModel):
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-    usual_tokens: ClassVar[int | None] = None
+    usual_tokens: ClassVar[int] = DEFAULT_REPLY_TOKENS
 
     model: _Name | None = None
     n: _Positive = 1
     max_tokens: _Positive | None = None
-    stop: Annotated[list[_Stop], Field(max_length=16), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    stop: Annotated[
+        list[_Stop], Field(max_length=16, fail_fast=True), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
+    ] = []
     seed: Annotated[int, Field(ge=-(1 << 63), lt=1 << 64)] | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -60,7 +65,7 @@ class Body(BaseModel):
     to: _Name | None = None
     length: _Positive | None = None
     control: Annotated[
-        dict[_Name, _Control | Annotated[list[_Control], Field(max_length=256)]], Field(max_length=32)
+        dict[_Name, _Control | Annotated[list[_Control], Field(max_length=256, fail_fast=True)]], Field(max_length=32)
     ] = {}
     fluency: Annotated[float, Field(gt=0)] | None = None
 
@@ -81,8 +86,10 @@ class Body(BaseModel):
     def _without_idle_fields(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        if any(isinstance(value, dict) and len(value) > _MOST_KEYS for value in (given, *given.values())):
+            raise RefusalError(f"An object in the body has more than {_MOST_KEYS:,} keys.")
         fields = {name: value for name, value in given.items() if value is not None and name not in _BOOKKEEPING}
-        for name, idle in _UNSUPPORTED.items():
+        for name, idle in (_UNSUPPORTED | {"best_of": (1, given.get("n"))}).items():
             if fields.pop(name, idle[0]) not in idle:
                 raise RefusalError(f"This server does not support {name}.", param=name, code="unsupported_parameter")
         return fields
@@ -101,7 +108,7 @@ def _as_prompts(given: Any) -> Any:
 class CompletionBody(Body):
     usual_tokens = 16
 
-    prompt: Annotated[list[str | list[pydantic.StrictInt]], Field(fail_fast=True), BeforeValidator(_as_prompts)] = [""]
+    prompt: Annotated[list[str | _Ids], Field(fail_fast=True), BeforeValidator(_as_prompts)] = [""]
     logprobs: _Alternatives | None = None
     echo: bool = False
     chat: bool | None = None

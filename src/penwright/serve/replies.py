@@ -114,6 +114,7 @@ class ChatReply(Reply):
 
         content = [
             entry(token.text, token.logprob)
+            | {"bytes": [*token.bytes]}
             | {"top_logprobs": [entry(name, one.logprob) for name, one in token.candidates[:alternatives]]}
             for token in piece.tokens
         ]
@@ -163,7 +164,7 @@ def refusal_of(error: Exception) -> RefusalError:
 
 
 def error_body(refusal: RefusalError) -> dict[str, Any]:
-    kind = _ERROR_TYPES.get(refusal.status, "invalid_request_error")
+    kind = _ERROR_TYPES.get(min(refusal.status, 500), "invalid_request_error")
     return {"error": {"message": str(refusal), "type": kind, "param": refusal.param, "code": refusal.code}}
 
 

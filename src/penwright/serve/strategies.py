@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from penwright.decoding.filters import Filter, History
-from penwright.decoding.strategies import Sample
+from penwright.decoding.strategies import Auto, Sample
 from penwright.decoding.strategy import AnyStrategy, Strategy, parse_any_strategy
 from penwright.diffusion.samplers import Sampler
 from penwright.engine.frontier import Floats
@@ -36,7 +36,7 @@ def strategy_of(body: Body, model: AnyModel, catalogue: Catalogue, limits: Limit
     for name in (*_WIDTHS, "steps"):
         if isinstance(value := getattr(strategy, name, None), int):
             limits.require("max_tokens" if name == "steps" else "max_width", name, value, "strategy")
-    changes = _sampling_options(body, strategy)
+    changes = _sampling_options(body, model, strategy)
     if twice := sorted(changes.keys() & spelt.keys()):
         raise RefusalError(f"{twice[0]} is set both in the request and in its strategy. Keep one.", param=twice[0])
     if body.logit_bias:
@@ -52,9 +52,10 @@ def _implied_spec(body: Body, model: AnyModel) -> str:
     return "greedy" if body.temperature == 0 and body.n == 1 else "sample"
 
 
-def _sampling_options(body: Body, strategy: AnyStrategy) -> dict[str, Any]:
+def _sampling_options(body: Body, model: AnyModel, strategy: AnyStrategy) -> dict[str, Any]:
     """A value that asks for nothing goes with any strategy, since clients send those by habit."""
-    is_random = not isinstance(strategy, Strategy) or strategy.is_random
+    is_own_choice = isinstance(strategy, Auto) and body.n > 1
+    is_random = model.kind == "diffusion" or is_own_choice or (isinstance(strategy, Strategy) and strategy.is_random)
     takers: dict[str, tuple[Any, Any, bool]] = {
         "temperature": (body.temperature, Sample | Sampler, body.temperature == 1),
         "top_p": (body.top_p or _LEAST_TOP_P, Sample, body.top_p in (None, 1)),
@@ -68,7 +69,8 @@ def _sampling_options(body: Body, strategy: AnyStrategy) -> dict[str, Any]:
         if isinstance(strategy, kinds):
             options[name] = value
         elif body.temperature != 0 or is_random or kinds is Strategy:
-            raise RefusalError(f"{name} does not apply to the strategy {strategy.name}. Leave it out.", param=name)
+            advice = "Leave it out, or name a strategy that has it."
+            raise RefusalError(f"{name} does not apply to the strategy {strategy.name}. {advice}", param=name)
     return options
 
 

@@ -10,9 +10,11 @@ from penwright.serve.monitoring import Monitor
 from penwright.serve.orders import Order
 from penwright.serve.pieces import Piece
 
+_LAST_STEP_SECONDS = 10
+
 
 class Worker:
-    """Everything that touches a model or its tokenizer happens in its thread, between steps."""
+    """A model's orders are checked, run and spelt out in its own thread, so the event loop never waits for them."""
 
     def __init__(self, name: str, new_lane: Callable[[], Lane], monitor: Monitor) -> None:
         self._new_lane, self._lane = new_lane, new_lane()
@@ -43,9 +45,9 @@ class Worker:
             del self._outboxes[order]
 
     def stop(self) -> None:
-        """Returns after the step that is under way."""
+        """Waits for the step that is under way, since exiting in the middle of one can crash the process."""
         self._inbox.put(None)
-        self._thread.join()
+        self._thread.join(_LAST_STEP_SECONDS)
 
     def _work(self) -> None:
         while True:
