@@ -1,6 +1,8 @@
 """What a strategy works on: the tree of continuations of one prompt."""
 
+import copy
 import dataclasses
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +15,8 @@ from penwright.decoding.scheduler import Call
 from penwright.decoding.scores import log_softmax, top
 from penwright.decoding.similarity import Projection
 from penwright.decoding.text import Detokenizer, Text, find_stop
-from penwright.engine.frontier import Branches, Floats, Frontier, Growth, Integers
+from penwright.engine.frontier import PREVIOUS, Branches, Floats, Frontier, Growth, Integers
+from penwright.engine.shared import SharedFrontier
 from penwright.errors import InputError, ModelError
 from penwright.records import Candidate, Generation, StopReason
 
@@ -84,7 +87,7 @@ class Tree:
         """`continues` says that the text runs on from the prompt, so that a leading space is part of it."""
         self.host, self.prompt, self.rules = host, tuple(prompt), rules
         self._context = self.prompt if rules.start_token is None else (rules.start_token,)
-        self._continues = continues
+        self._frontier, self._continues = host.frontier, continues
         self.empty_text = host.detokenizer.start(prompt if continues else ())
         self.root = Hypothesis(text=self.empty_text if rules.stop else None)
         self._branches: Branches | None = None
@@ -109,7 +112,7 @@ class Tree:
 
     async def raw_logits(self, hypotheses: Sequence[Hypothesis]) -> Floats:
         """[hypotheses, vocabulary]: the model's next-token logits. Pass each row through `filter` before choosing."""
-        logits: Floats = await Call(self.host.frontier, "logits", await self._reach(hypotheses))
+        logits: Floats = await Call(self._frontier, "logits", await self._reach(hypotheses))
         self._vocabulary = logits.shape[1]
         if np.isnan(logits[:, 0]).any():
             raise ModelError(
@@ -128,8 +131,7 @@ class Tree:
         """[hypotheses, vocabulary]: next-token logits after every filter. Each row allows at least one token."""
         logits = await self.raw_logits(hypotheses)
         for hypothesis, row in zip(hypotheses, logits, strict=True):
-            self.filter(hypothesis, row)
-            if not np.isfinite(row.max()):
+            if not self.filter_leaves_a_token(hypothesis, row):
                 raise self.dead_end(hypothesis)
         return logits
 
@@ -146,6 +148,10 @@ class Tree:
         if (forced := self._forced(length)) is not None:
             scores[:] = -np.inf
             scores[forced] = 0
+
+    def filter_leaves_a_token(self, hypothesis: Hypothesis, scores: Floats) -> bool:
+        self.filter(hypothesis, scores)
+        return bool(np.isfinite(scores.max()))
 
     def child(self, parent: Hypothesis, token: int | np.integer) -> Hypothesis:
         """`parent` followed by `token`. Ask for the parent's logits first."""
@@ -200,6 +206,18 @@ class Tree:
         """A tree with its own cache, which takes this one's hypotheses: on another model or prompt, if given."""
         return Tree(host or self.host, prompt or self.prompt, self.rules, continues=self._continues)
 
+    def guesser(self) -> "Tree | None":
+        """This tree on a rough copy of the model, if that is much quicker. Take one hypothesis ahead on it, and then
+        give this tree the whole line, each the child of the one before, to have them all scored in one pass."""
+        if not (self._branches and isinstance(self._frontier, SharedFrontier)):
+            return None
+        if (rough := self._frontier.guesser(self._branches)) is None:
+            return None
+        other = copy.copy(self)
+        other._frontier, other._branches = rough
+        other.rules = dataclasses.replace(self.rules, logprobs=False, candidates=0)
+        return other
+
     def dead_end(self, hypothesis: Hypothesis) -> InputError:
         return InputError(
             f"No token with a finite score is left after {len(hypothesis.tokens)} new tokens. "
@@ -217,7 +235,7 @@ class Tree:
 
     async def _started(self) -> Branches:
         if self._branches is None:
-            self._branches = await Call(self.host.frontier, "start", self.prompt)
+            self._branches = await Call(self._frontier, "start", self.prompt)
         assert self._branches is not None
         return self._branches
 
@@ -226,9 +244,14 @@ class Tree:
         paths = [hypothesis.tokens for hypothesis in hypotheses]
         if not all(path in self._rows for path in paths):
             distinct = list(dict.fromkeys(paths))
-            if not all(path and path[:-1] in self._rows for path in distinct):
-                raise LookupError("A search may only go on with the hypotheses it last gave, or with their children.")
-            growth = Growth(branches, [self._rows[path[:-1]] for path in distinct], [path[-1] for path in distinct])
-            await Call(self.host.frontier, "extend", growth)
+            growth = Growth(branches, self._parents(distinct), [path[-1] for path in distinct])
+            await Call(self._frontier, "extend", growth)
             self._rows = {path: row for row, path in enumerate(distinct)}
         return branches, [self._rows[path] for path in paths]
+
+    def _parents(self, paths: Sequence[tuple[int, ...]]) -> list[int]:
+        is_line = isinstance(self._frontier, SharedFrontier) and all(a == b[:-1] for a, b in itertools.pairwise(paths))
+        children = paths[:1] if is_line else paths
+        if not all(path and path[:-1] in self._rows for path in children):
+            raise LookupError("A search may only go on with the hypotheses it last gave, or with their children.")
+        return [self._rows[path[:-1]] for path in children] + [PREVIOUS] * (len(paths) - len(children))

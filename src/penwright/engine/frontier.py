@@ -26,6 +26,10 @@ class Branches:
     """[tokens, hidden]: the encoder's final states, if there is an encoder."""
 
 
+PREVIOUS = -1
+"""Where a frontier has a guesser, a growth may be a chain, in which each parent but the first is the one before."""
+
+
 class Growth(NamedTuple):
     """Hypothesis `i` becomes hypothesis `parents[i]` followed by `tokens[i]`. The old ones are gone afterwards."""
 

@@ -55,7 +55,7 @@ class Contrastive(Strategy):
             confidence = scores.weights(logits)
             confidence /= confidence.sum()
             if len(hypothesis.tokens) < self.sample_first:
-                tokens = np.array([scores.draw(nucleus.chances(logits), randoms[0])])
+                tokens = np.array([nucleus.draw(logits, randoms[0])])
             else:
                 tokens = self._candidates(tree, scores.top(logits, self.k), confidence)
             candidates = [tree.child(hypothesis, token) for token in tokens]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from penwright.decoding.guessing import follow
 from penwright.decoding.strategy import Strategy, register
 from penwright.decoding.tree import Hypothesis, Tree
 
@@ -15,9 +16,4 @@ class Greedy(Strategy):
     name = "greedy"
 
     async def search(self, tree: Tree, randoms: Sequence[np.random.Generator]) -> Sequence[Hypothesis]:
-        hypothesis = tree.root
-        while not hypothesis.stop_reason:
-            [logits] = await tree.logits([hypothesis])
-            hypothesis = tree.child(hypothesis, logits.argmax())
-            tree.commit(hypothesis)
-        return [hypothesis]
+        return [await follow(tree, lambda logits, _: logits.argmax(), randoms[0], may_guess=not self.filters)]

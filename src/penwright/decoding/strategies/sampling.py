@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from penwright.decoding import scores
+from penwright.decoding.guessing import follow
 from penwright.decoding.strategy import Strategy, register
 from penwright.decoding.tree import Hypothesis, Tree
 from penwright.engine.frontier import Floats
@@ -46,13 +47,18 @@ class Sample(Strategy):
         return True
 
     async def search(self, tree: Tree, randoms: Sequence[np.random.Generator]) -> Sequence[Hypothesis]:
+        if len(randoms) == 1:
+            return [await follow(tree, self.draw, randoms[0], may_guess=not self.filters)]
         samples = [tree.root] * len(randoms)
         while growing := [index for index, sample in enumerate(samples) if not sample.stop_reason]:
             rows = await tree.logits([samples[index] for index in growing])
             for index, logits in zip(growing, rows, strict=True):
-                samples[index] = tree.child(samples[index], scores.draw(self.chances(logits), randoms[index]))
+                samples[index] = tree.child(samples[index], self.draw(logits, randoms[index]))
             tree.commit_each(samples)
         return samples
+
+    def draw(self, logits: Floats, random: np.random.Generator) -> int:
+        return scores.draw(self.chances(logits), random)
 
     def chances(self, logits: Floats) -> Floats:
         """The distribution that a token is drawn from, not normalised."""

@@ -1,5 +1,9 @@
 """The shared cache on the compiled kernels."""
 
+import copy
+import dataclasses
+import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +20,17 @@ from penwright.engine.compiled.simd import PANEL
 from penwright.engine.compiled.tables import FLOAT
 from penwright.engine.compiled.trace import ROWS, Tracer
 from penwright.engine.compiled.weights import Weights, aligned_bytes
-from penwright.engine.frontier import Floats
+from penwright.engine.frontier import Floats, Integers
 from penwright.engine.rowwise import Memory, RowwiseModel, Side
 from penwright.engine.shared import Span
 
 _RUNNING = threading.Lock()
 """A pass takes all the threads, and not every threading layer of Numba can be entered twice."""
+_STEP_OVERHEAD = 40 << 20
+"""A step's work besides reading weights and keys takes about as long as reading this many bytes."""
+_WORTH_GUESSING = 0.65
+"""The most that a rough step may cost, as a share of an exact one."""
+_EXACT_DIMENSIONS = 8
 _NO_SPANS = np.zeros((2, 0), tables.SPAN)
 
 
@@ -59,6 +68,9 @@ class _Stack:
 class CompiledNetwork:
     """Holds its own copy of the weights, so the torch model can be dropped."""
 
+    _rough: "CompiledNetwork | None" = None
+    _correction: tuple[Integers, Tensor] | None = None
+
     @torch.inference_mode(False)  # In that mode torch would hand the tracer its operators undecomposed.
     def __init__(self, model: RowwiseModel, *, int8: bool = False) -> None:
         threads = torch.get_num_threads()
@@ -86,7 +98,35 @@ class CompiledNetwork:
         return self._run_stack(self._decoder, spans, spare=PANEL)
 
     def head(self, states: Floats) -> Floats:
-        return self._run(self._head, len(states), [states], _NO_SPANS, 0)
+        logits = self._run(self._head, len(states), [states], _NO_SPANS, 0)
+        if self._correction is not None:
+            largest, errors = self._correction
+            torch.from_numpy(logits).addmm_(torch.from_numpy(states[:, largest]), errors)
+        return logits
+
+    def rough(self, slots: int, typical: Floats) -> "CompiledNetwork | None":
+        """This network on int8 weights and the same pools, if a step over so many slots is much cheaper on it."""
+        exact, rounded = self._step_bytes
+        shared = _STEP_OVERHEAD + slots * 2 * FLOAT * math.prod(self._decoder.pool_shapes["own"])
+        if rounded + shared > _WORTH_GUESSING * (exact + shared):
+            return None
+        if self._rough is None:
+            rough, matrices = copy.copy(self), functools.cache(self._weights.rounded)
+            rough._decoder = dataclasses.replace(self._decoder, program=self._decoder.program.on(matrices))
+            rough._head = self._head.on(matrices)
+            # A few huge dimensions of the state cause most of the head's error, so theirs is put right.
+            largest = np.argsort(-np.abs(typical).max(axis=0))[:_EXACT_DIMENSIONS]
+            units = (largest[:, None] == np.arange(typical.shape[1])).astype(np.float32)
+            rough._correction = (largest, torch.from_numpy(self.head(units) - rough.head(units)))
+            self._rough = rough
+        return self._rough
+
+    @functools.cached_property
+    def _step_bytes(self) -> tuple[int, int]:
+        """Of the weights that a step reads: as they are, and as int8 with their scales."""
+        programs = (self._decoder.program, self._head)
+        count = sum(one.weight_count for one in programs)
+        return sum(one.weight_bytes for one in programs), count + count // tables.SCALE_GROUP * FLOAT
 
     def _trace(
         self, stack: Callable[[Tensor, Tensor, Memory], Tensor], shapes: dict[Side, tuple[int, int, int]]

@@ -1,6 +1,7 @@
 """Turns the steps of a trace into the kernels' tables: groups them into stages and places their buffers in a frame."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from penwright.engine.compiled import tables
 from penwright.engine.compiled.simd import PANEL
 from penwright.engine.compiled.tables import FLOAT, Work
+from penwright.engine.compiled.weights import Matrix
 from penwright.engine.frontier import UnsupportedError
 
 _RECORDS = {
@@ -18,6 +20,8 @@ _RECORDS = {
     Work.STORE: tables.ATTENTION,
     Work.ATTEND: tables.ATTENTION,
 }
+_TABLES = (tables.STAGE, tables.ARITHMETIC, tables.PRODUCT, tables.ATTENTION)
+_PRODUCTS = _TABLES.index(tables.PRODUCT)
 
 
 @dataclass(eq=False)
@@ -65,14 +69,30 @@ class Program:
         self.frame = frame + 16
         self.inputs = [slice(buffer.start, buffer.start + buffer.width) for buffer in inputs]
         self.output = slice(output.start, output.start + output_width)
-        rows: dict[np.dtype[np.void], list[tuple[Any, ...]]] = {
-            record: [] for record in (tables.STAGE, *_RECORDS.values())
-        }
+        rows: dict[np.dtype[np.void], list[tuple[Any, ...]]] = {record: [] for record in _TABLES}
         for stage in stages:
             record = _RECORDS[stage[0].work]
             rows[tables.STAGE].append((stage[0].work, len(rows[record]), len(rows[record]) + len(stage)))
             rows[record] += [tuple(_resolve(step, record)) for step in stage]
         self.tables: list[NDArray[np.void]] = [np.array(table, record) for record, table in rows.items()]
+
+    @property
+    def weight_bytes(self) -> int:
+        """What the products of one pass read."""
+        return int((self.tables[_PRODUCTS]["panels"] * self.tables[_PRODUCTS]["panel_bytes"]).sum())
+
+    @property
+    def weight_count(self) -> int:
+        return int((self.tables[_PRODUCTS]["panels"] * self.tables[_PRODUCTS]["depth"]).sum()) * PANEL
+
+    def on(self, replace: Callable[[int], Matrix]) -> "Program":
+        """The same program, with other matrices in place of those at its products' addresses."""
+        other = copy.copy(self)
+        other.tables = [table.copy() for table in self.tables]
+        for product in other.tables[_PRODUCTS]:
+            for name, value in replace(int(product["weights"])).fields.items():
+                product[name] = value
+        return other
 
 
 def _resolve(step: Step, record: np.dtype[np.void]) -> Iterator[Any]:

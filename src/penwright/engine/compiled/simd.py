@@ -228,22 +228,31 @@ def _emit_tile(builder: Any, storage: Storage, rows: int, *operands: Any) -> Non
     def row_at(base: Any, stride: Any, row: int, kind: Any) -> Any:
         return _pointer(builder, builder.add(base, builder.mul(stride, _I64(row))), kind)
 
+    def accumulate(running: Any, factor: Any, column: Any) -> None:
+        builder.store(_call(builder, f"fmuladd.v{PANEL}f32", _FLOATS, factor, column, builder.load(running)), running)
+
+    def add_products(start: Any, stop: Any, sums: list[Any]) -> None:
+        with cgutils.for_range_slice(builder, start, stop, _I64(1)) as (index, _):
+            stored = builder.gep(_pointer(builder, weights, ir.VectorType(element, PANEL)), [index])
+            # The hardware's own prefetcher falls behind once arithmetic fills the pipeline; this keeps memory busy.
+            for offset in range(0, PANEL * element_bytes, _CACHE_LINE):
+                ahead = builder.gep(builder.bitcast(stored, cgutils.voidptr_t), [_I64(_PREFETCH_BYTES + offset)])
+                _call(builder, "prefetch.p0", ir.VoidType(), ahead, _I32(0), _I32(3), _I32(1))
+            column = _widen(builder, storage, builder.load(stored, align=element_bytes))
+            for source, running in zip(inputs, sums, strict=True):
+                accumulate(running, _splat(builder, builder.load(builder.gep(source, [index]))), column)
+
     inputs = [row_at(x, x_stride, row, _F32) for row in range(rows)]
     sums = [cgutils.alloca_once_value(builder, bias) for _ in range(rows)]
-    with cgutils.for_range(builder, depth) as loop:
-        stored = builder.gep(_pointer(builder, weights, ir.VectorType(element, PANEL)), [loop.index])
-        # The hardware's own prefetcher falls behind once arithmetic fills the pipeline; this keeps memory busy.
-        for offset in range(0, PANEL * element_bytes, _CACHE_LINE):
-            ahead = builder.gep(builder.bitcast(stored, cgutils.voidptr_t), [_I64(_PREFETCH_BYTES + offset)])
-            _call(builder, "prefetch.p0", ir.VoidType(), ahead, _I32(0), _I32(3), _I32(1))
-        column = _widen(builder, storage, builder.load(stored, align=element_bytes))
-        if storage is Storage.INT8:
-            group = builder.gep(_pointer(builder, scales), [builder.udiv(loop.index, _I64(SCALE_GROUP))])
-            column = builder.fmul(column, builder.load(group, align=FLOAT))
-        for source, running in zip(inputs, sums, strict=True):
-            factor = _splat(builder, builder.load(builder.gep(source, [loop.index])))
-            builder.store(
-                _call(builder, f"fmuladd.v{PANEL}f32", _FLOATS, factor, column, builder.load(running)), running
-            )
+    if storage is Storage.INT8:
+        # A group is scaled once it is summed. Its sum need not wait for the last group's, so the two overlap.
+        with cgutils.for_range_slice(builder, _I64(0), depth, _I64(SCALE_GROUP)) as (first, group):
+            parts = [cgutils.alloca_once_value(builder, _ZEROS) for _ in range(rows)]
+            add_products(first, _call(builder, "smin.i64", _I64, builder.add(first, _I64(SCALE_GROUP)), depth), parts)
+            scale = builder.load(builder.gep(_pointer(builder, scales), [group]), align=FLOAT)
+            for running, part in zip(sums, parts, strict=True):
+                accumulate(running, scale, builder.load(part))
+    else:
+        add_products(_I64(0), depth, sums)
     for row, running in enumerate(sums):
         builder.store(builder.load(running), row_at(out, out_stride, row, _FLOATS), align=FLOAT)

@@ -121,8 +121,7 @@ class Tracer(TorchDispatchMode):
         if self._varies(weights) or self._varies(bias) or (bias is not None and bias.shape != weights.shape[1:]):
             raise UnsupportedError("it multiplies two activations")
         out, matrix = torch.zeros(len(x), weights.shape[1]), self._weights.matrix(weights)
-        fields: dict[str, Any] = {"x": self._dense(x), "out": self._place(out), "weights": matrix.address}
-        fields |= {name: getattr(matrix, name) for name in ("storage", "depth", "panels", "panel_bytes", "scales")}
+        fields: dict[str, Any] = {"x": self._dense(x), "out": self._place(out), **matrix.fields}
         fields["bias"] = 0 if bias is None else self._weights.constant(bias)
         self._steps.append(Step(Work.PRODUCTS, fields, fields["out"].buffer))
         return out

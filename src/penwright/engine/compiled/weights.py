@@ -1,5 +1,6 @@
 """A model's weights, copied into the layout that the kernels stream through."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,8 +42,11 @@ class Matrix:
     scales: int
 
     @property
-    def panel_bytes(self) -> int:
-        return self.depth * PANEL * _DTYPES[self.storage].itemsize
+    def fields(self) -> dict[str, int]:
+        """Its part of a product's record."""
+        shape = {"depth": self.depth, "panels": self.panels}
+        size = self.depth * PANEL * _DTYPES[self.storage].itemsize
+        return shape | {"weights": self.address, "storage": self.storage, "panel_bytes": size, "scales": self.scales}
 
 
 class Weights:
@@ -53,6 +57,7 @@ class Weights:
         self._blocks = [aligned_bytes(0)]
         self._used = 0
         self._matrices: dict[object, Matrix] = {}
+        self._packed: dict[int, Tensor] = {}
         self._numbers: dict[float, int] = {}
         self._sources: list[Tensor] = []
 
@@ -80,23 +85,35 @@ class Weights:
         self._sources.clear()
         self._matrices.clear()
 
+    def rounded(self, address: int) -> Matrix:
+        """An int8 copy of the matrix that is packed at this address."""
+        exact = self._packed[address]
+        return self._fill(Storage.INT8, len(exact), exact.shape[1], lambda panels: exact[panels].float())
+
     def _pack(self, source: Tensor, storage: Storage) -> Matrix:
-        depth, columns = source.shape
-        panels, groups = -(-columns // PANEL), -(-depth // SCALE_GROUP)
+        def values(panels: slice) -> Tensor:
+            part = source[:, panels.start * PANEL : panels.stop * PANEL]
+            if part.shape[1] % PANEL:
+                part = functional.pad(part, (0, -part.shape[1] % PANEL))
+            return torch.unflatten(part, 1, (-1, PANEL)).transpose(0, 1)
+
+        return self._fill(storage, -(-source.shape[1] // PANEL), len(source), values)
+
+    def _fill(self, storage: Storage, panels: int, depth: int, values: Callable[[slice], Tensor]) -> Matrix:
+        groups = -(-depth // SCALE_GROUP)
         packed = self._allocate(_DTYPES[storage], panels, depth, PANEL)
         scales = self._allocate(torch.float32, panels, groups if storage is Storage.INT8 else 0, PANEL)
         step = max(1, _PACK_ELEMENTS // (depth * PANEL))
         for first in range(0, panels, step):
-            part = source[:, first * PANEL : (first + step) * PANEL]
-            if part.shape[1] % PANEL:
-                part = functional.pad(part, (0, -part.shape[1] % PANEL))
-            part = part.unflatten(1, (-1, PANEL)).transpose(0, 1)
+            part = values(some := slice(first, first + step))
             if storage is Storage.INT8:
-                grouped = functional.pad(part, (0, 0, 0, -depth % SCALE_GROUP)).unflatten(1, (groups, SCALE_GROUP))
-                scale = grouped.abs().amax(dim=2, keepdim=True).clamp(min=1e-20) / 127
-                scales[first : first + step] = scale[:, :, 0]
-                part = (grouped / scale).round().flatten(1, 2)[:, :depth]
-            packed[first : first + step] = part
+                whole = functional.pad(part, (0, 0, 0, -depth % SCALE_GROUP)) if depth % SCALE_GROUP else part
+                grouped = whole.unflatten(1, (groups, SCALE_GROUP))
+                scale = grouped.abs().amax(dim=2, keepdim=True).clamp_(min=1e-20).div_(127)
+                scales[some] = scale[:, :, 0]
+                part = (grouped / scale).round_().flatten(1, 2)[:, :depth]
+            packed[some] = part
+        self._packed[packed.data_ptr()] = packed
         return Matrix(packed.data_ptr(), storage, depth, panels, scales.data_ptr())
 
     def _allocate(self, dtype: torch.dtype, *shape: int) -> Tensor:
