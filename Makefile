@@ -21,7 +21,9 @@ test: .venv/all.installed
 
 bench: .venv/all.installed .peers/installed
 	$(BIN)/python benchmarks/decoding.py $(BENCH_OPTIONS)
+	$(BIN)/python benchmarks/survey.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/footprint.py $(BENCH_OPTIONS)
+	$(BIN)/python benchmarks/batch.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/serving.py $(BENCH_OPTIONS)
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/int8.py $(BENCH_OPTIONS)

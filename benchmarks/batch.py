@@ -18,7 +18,6 @@ import penwright as pw
 MODEL, ROWS, NEW_TOKENS = "distilbert/distilgpt2", 256, 16
 MANY_ROWS = (2_100, 21_000)
 OPTIONS = {"strategy": "sample:top_p=0.95", "seed": 0}
-WITH_PEAK = "import atexit, harness, penwright.cli; atexit.register(lambda: print(harness.memory('VmHWM')))"
 # Left to itself Ray probes outside addresses, so it gets a network with nothing but loopback.
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"]
 
@@ -29,17 +28,11 @@ def prompts(data, count):
 
 
 def job(folder, rows, model, tokens, *flags, threads, prefix=()):
-    """The seconds that the whole command takes, and its peak memory."""
     (source := folder / "in.txt").write_text("\n".join(rows))
     options = OPTIONS | {"model": model, "input": source, "output": folder / "out.jsonl", "max-new-tokens": tokens}
-    command = [*prefix, sys.executable, "-c", f"{WITH_PEAK}; penwright.cli.main()", "generate", "--device=cpu"]
+    command = [*prefix, sys.executable, "-m", "penwright", "generate", "--device=cpu"]
     command += [*(f"--{name}={value}" for name, value in options.items()), *flags]
-    run = functools.partial(subprocess.run, env=harness.environment(threads), cwd=harness.HERE, capture_output=True)
-    ended = []
-    seconds = harness.seconds(lambda: ended.append(run(command, text=True)))
-    if ended[0].returncode:
-        raise SystemExit(ended[0].stderr)
-    return seconds, float(ended[0].stdout)
+    return harness.cost(command, harness.environment(threads))
 
 
 def rate_rows(options, folder):

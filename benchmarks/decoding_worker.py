@@ -1,5 +1,6 @@
 """One decoder on one model, answering timed requests. Usage: decoding_worker.py DECODER MODEL PRECISION"""
 
+import functools
 import sys
 import tempfile
 import time
@@ -14,9 +15,7 @@ def penwright_decoder(name, precision):
     model = pw.load(name, device="cpu", precision=precision)
     model.warm_up()
 
-    def decode(prompts, method, size, least, most):
-        spec = {"greedy": "greedy", "beam": f"beam:width={size}", "nucleus": "sample:top_p=0.95"}
-        strategy = spec.get(method, f"contrastive:k={size},alpha=0.6")
+    def decode(prompts, least, most, strategy):
         return [r.tokens for r in model.generate(prompts, strategy, min_new_tokens=least, max_new_tokens=most)]
 
     return decode
@@ -28,13 +27,18 @@ def transformers_decoder(name, precision):
 
     model = transformers.AutoModelForCausalLM.from_pretrained(name, torch_dtype=getattr(torch, precision))
 
-    def decode(prompts, method, size, least, most):
-        assert method == "contrastive"
+    def decode(prompts, least, most, **options):
         ids = torch.tensor(prompts)
-        options = {"top_k": size, "penalty_alpha": 0.6, "min_new_tokens": least, "max_new_tokens": most}
+        options |= {"min_new_tokens": least, "max_new_tokens": most}
         return model.generate(ids, attention_mask=torch.ones_like(ids), **options)[:, ids.shape[1] :].tolist()
 
     return decode
+
+
+def hook_decoder(name, precision):
+    import penwright.hf
+
+    return functools.partial(transformers_decoder(name, precision), custom_generate=penwright.hf.generate)
 
 
 def ctranslate2_decoder(name, precision):
@@ -55,11 +59,11 @@ def ctranslate2_decoder(name, precision):
         kind = ctranslate2.Translator if translates else ctranslate2.Generator
         model = kind(folder, compute_type=precision, intra_threads=int(os.environ["OMP_NUM_THREADS"]))
 
-    def decode(prompts, method, size, least, most):
+    def decode(prompts, least, most, **options):
         pieces = [tokenizer.convert_ids_to_tokens(prompt) for prompt in prompts]
-        options = {"sampling_topk": 0, "sampling_topp": 0.95} if method == "nucleus" else {"beam_size": size}
         if translates:
-            results = model.translate_batch(pieces, max_decoding_length=most, return_end_token=True, **options)
+            lengths = {"min_decoding_length": least, "max_decoding_length": most}
+            results = model.translate_batch(pieces, return_end_token=True, **lengths, **options)
             return [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
         results = model.generate_batch(
             pieces, min_length=least, max_length=most, include_prompt_in_result=False, **options
@@ -72,10 +76,10 @@ def ctranslate2_decoder(name, precision):
 def main(decoder, name, precision):
     decode = globals()[f"{decoder}_decoder"](name, precision)
 
-    def answer(forget_peak=False, **request):
+    def answer(**request):
         """With no request this only shows that loading is over, so that it does not run beside a timing."""
-        if forget_peak:
-            Path("/proc/self/clear_refs").write_text("5")
+        # Loading peaks higher than decoding does, and would hide any difference.
+        Path("/proc/self/clear_refs").write_text("5")
         start = time.perf_counter()
         tokens = decode(**request) if request else []
         seconds = time.perf_counter() - start

@@ -11,14 +11,6 @@ import texts
 
 MODELS = {"openai-community/gpt2": 124_439_808, "HuggingFaceTB/SmolLM2-135M": 134_515_008}
 PROMPT = "The old lighthouse"
-STOCK = f"""
-import sys
-from transformers import AutoModelForCausalLM, AutoTokenizer
-tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
-model = AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype="float32")
-tokens = model.generate(**tokenizer({PROMPT!r}, return_tensors="pt"), max_new_tokens=1)
-print(tokenizer.decode(tokens[0, -1]), flush=True)
-"""
 
 
 def memory_rows(options):
@@ -27,10 +19,8 @@ def memory_rows(options):
         for k in (2, 16):
             arguments = ("decoding_worker.py", "penwright", model, "float32")
             with harness.Worker(sys.executable, *arguments, threads=options.threads) as worker:
-                # Loading peaks higher than decoding does, and would hide any difference.
-                worker(forget_peak=True)
                 prompts = [texts.prose(options.data, model, 900)]
-                answers[k] = worker(prompts=prompts, method="contrastive", size=k, least=16, most=16)
+                answers[k] = worker(prompts=prompts, strategy=f"contrastive:k={k}", least=16, most=16)
         low, high = (answers[k]["peak"] for k in (2, 16))
         limit = 1.5 * 4 * parameters / 1e6 + 500
         yield (
@@ -65,10 +55,11 @@ def start_rows(options):
     environment = harness.environment(options.threads, HF_HUB_OFFLINE="1")
     for model in MODELS:
         ours = [sys.executable, "-m", "penwright", "generate", PROMPT, "--model", model, "--max-new-tokens", "8"]
+        stock = [sys.executable, harness.HERE / "stock.py", "generate", model, "1", PROMPT]
         contestants = {
             "first": functools.partial(first_ever, ours, environment),
             "later": functools.partial(first_byte, ours, environment),
-            "stock": functools.partial(first_byte, [sys.executable, "-c", STOCK, model], environment),
+            "stock": functools.partial(first_byte, stock, environment),
         }
         yield (
             model.split("/")[1],

@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import platform
+import resource
 import shutil
 import statistics
 import subprocess
@@ -14,7 +15,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 HERE = Path(__file__).parent
 
@@ -71,15 +72,29 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+class Cost(NamedTuple):
+    seconds: float
+    peak: float
+    """Resident megabytes."""
+
+
+def cost(command: Sequence[object], environment: Mapping[str, str]) -> Cost:
+    """Of a whole process. A child's peak starts from its parent's, so this file, run by itself, is the parent."""
+    ended = subprocess.run([sys.executable, __file__, *map(str, command)], env=environment, capture_output=True)
+    if ended.returncode:
+        raise SystemExit(f"{command!r:.300} failed:\n{ended.stderr.decode()}")
+    return Cost(*json.loads(ended.stdout))
+
+
 def medians(contestants: Mapping[str, Callable[[], float]], turns: int) -> dict[str, float]:
     """Each turn runs everyone once, so that a change in the machine's speed falls on all alike."""
     results = [{name: measure() for name, measure in contestants.items()} for _ in range(turns)]
     return {name: statistics.median(turn[name] for turn in results) for name in contestants}
 
 
-def memory(field: str) -> float:
-    """This process's `VmRSS` (resident) or `VmHWM` (peak), in megabytes. Linux only."""
-    lines = Path("/proc/self/status").read_text().splitlines()
+def memory(field: str, process: int | str = "self") -> float:
+    """A process's `VmRSS` (resident) or `VmHWM` (peak), in megabytes. Linux only."""
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 
@@ -97,3 +112,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+if __name__ == "__main__":
+    taken = seconds(lambda: subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True))
+    print([taken, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6])

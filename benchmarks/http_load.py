@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import harness
 
@@ -68,6 +69,17 @@ class Server:
             chunks = [json.loads(line[5:]) for line in got if line.startswith(b"data: {")]
         text = "".join(choice["text"] for chunk in chunks for choice in chunk["choices"])
         return text, chunks[-1]["usage"]["completion_tokens"]
+
+    def speed(self, prompts, **body):
+        """Tokens per second, with a client for each prompt."""
+        with self.awake(), ThreadPoolExecutor(len(prompts)) as clients:
+            start = time.perf_counter()
+            count = sum(clients.map(lambda prompt: self.complete(prompt=prompt, **body)[1], prompts))
+            return count / (time.perf_counter() - start)
+
+    @property
+    def peak(self):
+        return harness.memory("VmHWM", self.process.pid)
 
 
 def penwright(*arguments, threads):

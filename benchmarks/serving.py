@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import harness
@@ -38,16 +36,11 @@ def start_servers(options, stack):
 
 
 def served_speed(server, prompts, fields):
-    def ask(prompt):
-        return server.complete(model=MODEL, prompt=prompt, max_tokens=NEW_TOKENS, **fields)[1]
-
-    with server.awake(), ThreadPoolExecutor(len(prompts)) as clients:
-        start = time.perf_counter()
-        return sum(clients.map(ask, prompts)) / (time.perf_counter() - start)
+    return server.speed(prompts, model=MODEL, max_tokens=NEW_TOKENS, **fields)
 
 
-def own_speed(worker, prompts, method):
-    answer = worker(prompts=prompts, method=method, size=8, least=0, most=NEW_TOKENS)
+def own_speed(worker, prompts, spec):
+    answer = worker(prompts=prompts, strategy=spec, least=0, most=NEW_TOKENS)
     return sum(map(len, answer["tokens"])) / answer["seconds"]
 
 
@@ -60,7 +53,7 @@ def rows(options, servers, worker):
             serve = functools.partial(served_speed, prompts=prompts[:clients])
             pair = {
                 OURS: functools.partial(serve, servers[OURS], fields={"strategy": spec}),
-                IN_PROCESS: functools.partial(own_speed, worker, prompts[:clients], method),
+                IN_PROCESS: functools.partial(own_speed, worker, prompts[:clients], spec),
             }
             peers = {
                 name: functools.partial(serve, server, fields={"temperature": 0})
