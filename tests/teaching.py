@@ -11,6 +11,8 @@ from penwright.training.objective import Step
 
 def pretrained(family, dropout=0.0, lora=None, **changes):
     class Tiny(Checkpoint):
+        commit = None
+
         def config(self):
             return build_model(family, **changes).config if self.name == family else super().config()
 

@@ -134,4 +134,4 @@ def test_the_largest_network_fits_no_ordinary_machine():
 def test_running_out_of_memory_ends_with_a_message(run_cli, monkeypatch, exhaust):
     monkeypatch.setattr("penwright.cli.app", lambda arguments: exhaust())
     outcome = run_cli("generate")
-    assert (outcome.status, outcome.err[:20]) == (2, "error: out of memory")
+    assert (outcome.status, outcome.err[:31]) == (2, "penwright: error: out of memory")

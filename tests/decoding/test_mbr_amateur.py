@@ -95,5 +95,5 @@ def test_an_amateur_that_does_not_fit_is_refused(tiny):
         "window of 16": pw.load(build_model("gpt2", n_positions=16), build_tokenizer()),
     }
     for message, amateur in misfits.items():
-        with pytest.raises(pw.OptionError, match=message):
+        with pytest.raises(pw.InputError if "window" in message else pw.OptionError, match=message):
             tiny("llama").generate("abc", pw.Amateur(model=amateur), max_new_tokens=20)
