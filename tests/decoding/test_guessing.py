@@ -24,6 +24,7 @@ def passes(monkeypatch):
 
     monkeypatch.setattr(CompiledNetwork, "decode", counted)
     monkeypatch.setattr(network, "_WORTH_GUESSING", 2)
+    monkeypatch.setattr(network, "_WORTH_ROUNDING", 0)
     return counts
 
 
@@ -89,10 +90,19 @@ def test_a_dead_end_is_met_at_the_same_token(passes):
     assert passes["rough"]
 
 
+def test_short_texts_get_a_rough_copy_only_once_they_add_up(passes, monkeypatch):
+    monkeypatch.setattr(network, "_WORTH_ROUNDING", 40)
+    model, guessed = pw.load(stock_model("gpt2"), build_tokenizer(), backend="compiled"), []
+    for _ in range(3):
+        model.generate(PROMPT, "greedy", min_new_tokens=20, max_new_tokens=20)
+        guessed.append(passes["rough"] > 0)
+    assert guessed == [False, False, True]
+
+
 def test_only_a_model_whose_weights_are_the_limit_guesses(tiny, real):
     def guesses(model, slots):
         frontier = model.engine.frontier()
-        return frontier.network.rough(slots, frontier.start([[5, 6, 7]])[0].states) is not None
+        return frontier.network.rough(slots, 100, frontier.start([[5, 6, 7]])[0].states) is not None
 
     large = real("distilbert/distilgpt2")
     assert [guesses(large, 50), guesses(large, 100_000), guesses(tiny("gpt2"), 50)] == [True, False, False]

@@ -17,17 +17,17 @@ Chooser: TypeAlias = Callable[[Floats, np.random.Generator], int | np.integer]
 
 _GUESSES = 7
 _PLAIN_START = 4
-"""A text that ends this soon gains too little to be worth making the rough copy for."""
+"""Many a reply ends this soon, however long it was allowed to be."""
 
 
 async def follow(tree: Tree, choose: Chooser, random: np.random.Generator, *, may_guess: bool) -> Hypothesis:
     """Filters also see the guesses that turn out wrong, so `may_guess` is for those that keep no state."""
     hypothesis = tree.root
     while not hypothesis.stop_reason:
-        line = [hypothesis]
-        if may_guess and len(hypothesis.tokens) >= _PLAIN_START and (guesser := tree.guesser()):
+        line, left = [hypothesis], tree.rules.max_new_tokens - len(hypothesis.tokens)
+        if may_guess and len(hypothesis.tokens) >= _PLAIN_START and (guesser := tree.guesser(left)):
             state = random.bit_generator.state
-            await _guess(guesser, line, choose, random)
+            await _guess(guesser, line, min(_GUESSES, left - 1), choose, random)
             random.bit_generator.state = state
         for guess, logits in zip(line, await tree.raw_logits(line), strict=True):
             if guess.tokens != hypothesis.tokens:
@@ -39,8 +39,8 @@ async def follow(tree: Tree, choose: Chooser, random: np.random.Generator, *, ma
     return hypothesis
 
 
-async def _guess(guesser: Tree, line: list[Hypothesis], choose: Chooser, random: np.random.Generator) -> None:
-    for _ in range(min(_GUESSES, guesser.rules.max_new_tokens - len(line[0].tokens) - 1)):
+async def _guess(guesser: Tree, line: list[Hypothesis], most: int, choose: Chooser, random: np.random.Generator) -> None:
+    for _ in range(most):
         [logits] = await guesser.raw_logits(line[-1:])
         if not guesser.filter_leaves_a_token(line[-1], logits):
             return

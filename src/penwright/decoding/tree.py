@@ -206,12 +206,14 @@ class Tree:
         """A tree with its own cache, which takes this one's hypotheses: on another model or prompt, if given."""
         return Tree(host or self.host, prompt or self.prompt, self.rules, continues=self._continues)
 
-    def guesser(self) -> "Tree | None":
-        """This tree on a rough copy of the model, if that is much quicker. Take one hypothesis ahead on it, and then
-        give this tree the whole line, each the child of the one before, to have them all scored in one pass."""
+    def guesser(self, left: int) -> "Tree | None":
+        """This tree on a rough copy of the model, if that pays with `left` tokens to go.
+
+        Take one hypothesis ahead on it, and then give this tree the whole line, each the child of the one before, to
+        have them all scored in one pass."""
         if not (self._branches and isinstance(self._frontier, SharedFrontier)):
             return None
-        if (rough := self._frontier.guesser(self._branches)) is None:
+        if (rough := self._frontier.guesser(self._branches, left)) is None:
             return None
         other = copy.copy(self)
         other._frontier, other._branches = rough

@@ -54,8 +54,8 @@ class Network(Protocol):
 
 @runtime_checkable
 class Roundable(Protocol):
-    def rough(self, slots: int, typical: Floats) -> Network | None:
-        """A network on the same pools that is nearly right and much quicker, at this length of text.
+    def rough(self, slots: int, left: int, typical: Floats) -> Network | None:
+        """A network on the same pools that is nearly right and much quicker, with so many tokens behind and to go.
 
         `typical` are some final states, which show where rounding would do most harm."""
 
@@ -102,14 +102,14 @@ class SharedFrontier:
         states = np.concatenate([branches.states.take(rows, axis=0) for branches, rows in picks])
         return split_rows(self.network.head(states), [len(rows) for _, rows in picks])
 
-    def guesser(self, branches: Branches) -> "tuple[SharedFrontier, Branches] | None":
+    def guesser(self, branches: Branches, left: int) -> "tuple[SharedFrontier, Branches] | None":
         """A rough frontier, on which one of these hypotheses can run ahead. Its keys overwrite the others'.
 
         Prompts that share a pass already share the reading of the weights, so only a lone one gets a guesser.
         """
         if self._roundable is None or len(self._live) > 1:
             return None
-        if (rough := self._roundable.rough(max(branches.cache.lengths), branches.states)) is None:
+        if (rough := self._roundable.rough(max(branches.cache.lengths), left, branches.states)) is None:
             return None
         return SharedFrontier(rough), dataclasses.replace(branches, cache=copy.copy(branches.cache))
 

@@ -1,7 +1,7 @@
 """Sampling, and the rules that cut off the unreliable tail of a distribution."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -80,16 +80,18 @@ class Sample(Strategy):
 
 
 def _nucleus_floor(chances: Floats, mass: float) -> np.float32:
-    """Sorting values alone is vectorised and far cheaper than ranking tokens; so is summing them in blocks."""
+    """Sorting values alone is vectorised, and far cheaper than ranking tokens."""
     ascending = np.sort(chances)
-    blocks = np.add.reduceat(ascending, np.arange(0, len(ascending), _BLOCK)).cumsum(dtype=np.float64)
-    tail = (1 - mass) * blocks[-1]
-    block = int(blocks[:-1].searchsorted(tail, side="right"))
-    members = ascending[block * _BLOCK : (block + 1) * _BLOCK]
-    within = (
-        members[:-1].cumsum(dtype=np.float64).searchsorted(tail - (blocks[block - 1] if block else 0), side="right")
-    )
-    return np.float32(members[within])
+    return np.float32(ascending[_passing(ascending, 1 - mass, "right")])
+
+
+def _passing(chances: Floats, share: float, side: Literal["left", "right"]) -> int:
+    """Where the running sum passes this share of the whole. Summing in blocks spares most of the running sum."""
+    blocks = np.add.reduceat(chances, np.arange(0, len(chances), _BLOCK)).cumsum(dtype=np.float64)
+    goal = share * blocks[-1]
+    block = int(blocks[:-1].searchsorted(goal, side))
+    members = chances[block * _BLOCK : (block + 1) * _BLOCK][:-1].cumsum(dtype=np.float64)
+    return block * _BLOCK + int(members.searchsorted(goal - (blocks[block - 1] if block else 0), side))
 
 
 def _surprisals(chances: Floats) -> tuple[Floats, float]:
@@ -102,9 +104,10 @@ def _surprisals(chances: Floats) -> tuple[Floats, float]:
 def _keep_typical(chances: Floats, mass: float) -> None:
     surprisals, entropy = _surprisals(chances)
     distances = np.abs(surprisals - entropy)
-    order = distances.argsort()
-    masses = chances[order].cumsum(dtype=np.float64)
-    chances *= distances <= distances[order[masses.searchsorted(mass * masses[-1])]]
+    # Floats that are not negative sort as their bits do, so each chance rides along below its distance.
+    pairs = np.sort(distances.view(np.uint32).astype(np.uint64) << 32 | chances.view(np.uint32))
+    last = _passing(pairs.astype(np.uint32).view(np.float32), mass, "left")
+    chances *= distances.view(np.uint32) <= np.uint32(pairs[last] >> 32)
 
 
 def _keep_probable(chances: Floats, probability: float) -> None:

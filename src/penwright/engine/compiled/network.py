@@ -30,6 +30,8 @@ _STEP_OVERHEAD = 40 << 20
 """A step's work besides reading weights and keys takes about as long as reading this many bytes."""
 _WORTH_GUESSING = 0.65
 """The most that a rough step may cost, as a share of an exact one."""
+_WORTH_ROUNDING = 80
+"""Guessing for about this many tokens repays making the rough copy."""
 _EXACT_DIMENSIONS = 8
 _NO_SPANS = np.zeros((2, 0), tables.SPAN)
 
@@ -69,6 +71,8 @@ class CompiledNetwork:
     """Holds its own copy of the weights, so the torch model can be dropped."""
 
     _rough: "CompiledNetwork | None" = None
+    _missed = 0
+    """Steps that a rough copy would have served, had there been one."""
     _correction: tuple[Integers, Tensor] | None = None
 
     @torch.inference_mode(False)  # In that mode torch would hand the tracer its operators undecomposed.
@@ -104,13 +108,16 @@ class CompiledNetwork:
             torch.from_numpy(logits).addmm_(torch.from_numpy(states[:, largest]), errors)
         return logits
 
-    def rough(self, slots: int, typical: Floats) -> "CompiledNetwork | None":
+    def rough(self, slots: int, left: int, typical: Floats) -> "CompiledNetwork | None":
         """This network on int8 weights and the same pools, if a step over so many slots is much cheaper on it."""
         exact, rounded = self._step_bytes
         shared = _STEP_OVERHEAD + slots * 2 * FLOAT * math.prod(self._decoder.pool_shapes["own"])
         if rounded + shared > _WORTH_GUESSING * (exact + shared):
             return None
         if self._rough is None:
+            self._missed += 1
+            if self._missed + left < _WORTH_ROUNDING:
+                return None
             rough, matrices = copy.copy(self), functools.cache(self._weights.rounded)
             rough._decoder = dataclasses.replace(self._decoder, program=self._decoder.program.on(matrices))
             rough._head = self._head.on(matrices)
