@@ -11,7 +11,7 @@ import wikitext
 
 import penwright as pw
 from penwright.report import Point, Series, chart
-from penwright.report.charts import heat_map
+from penwright.report.heat_maps import heat_map
 
 OBJECTIVES = {"mle": "mle", "unlikelihood": "unlikelihood", "simctg": "simctg:margin=0.75"}
 STRATEGIES = {

@@ -3,23 +3,21 @@
 import collections
 import dataclasses
 import functools
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar, Unpack
 
-from torch import Tensor
-
 from penwright.data.controls import Controls, stated
-from penwright.data.pictures import open_picture
 from penwright.decoding.jobs import fresh_seed, sample_randoms
 from penwright.decoding.strategies import MBR, Auto
 from penwright.decoding.strategy import AnyStrategy, Situation, parse_any_strategy
 from penwright.diffusion import jobs
-from penwright.diffusion.canvas import Canvas, Planner, Request
+from penwright.diffusion.canvas import Canvas, Request
 from penwright.diffusion.continuous import Continuous
 from penwright.diffusion.controls.targets import Target, TargetReader
+from penwright.diffusion.pictures import PictureReader
+from penwright.diffusion.planner import Planner
 from penwright.diffusion.samplers import Sampler
 from penwright.diffusion.system import Diffusion
 from penwright.engine.vision import ImageEncoder
@@ -29,7 +27,7 @@ from penwright.prompts import prompts_of
 from penwright.records import Generation, Prompt
 
 _Item = TypeVar("_Item")
-_KEPT_PICTURES, _CANDIDATES = 1024, 32
+_CANDIDATES = 32
 _NOT_FOR_DIFFUSION = ("stop", "end_tokens", "chat", "logprobs", "candidates", "to")
 
 
@@ -58,7 +56,6 @@ class DiffusionModel:
         self.name, self.diffusion = name, diffusion
         self._planner = Planner(diffusion.vocabulary, diffusion.lengths)
         self._target = TargetReader(name, diffusion.classifier, diffusion.lengths.longest)
-        self._seen: dict[bytes, Tensor] = {}
 
     def __repr__(self) -> str:
         return f"DiffusionModel({self.name!r}, process={self.diffusion.blueprint.process!r})"
@@ -148,7 +145,7 @@ class DiffusionModel:
     def warm_up(self) -> None:
         """Open the image encoder, if there is one. Nothing is compiled."""
         if self.diffusion.blueprint.encoder:
-            _ = self._encoder
+            _ = self._pictures
 
     def takes(self, strategy: AnyStrategy) -> bool:
         if isinstance(strategy, MBR):
@@ -204,7 +201,7 @@ class DiffusionModel:
             raise InputError(f"There is no picture {os.fspath(image)}.")
 
     def _jobs(self, plan: _Plan, samples: int, keeps_trace: bool) -> Iterator[jobs.Job]:
-        image = None if plan.image is None else self._features(plan.image)
+        image = None if plan.image is None else self._pictures.features(plan.image)
         usual = 1 if self._has_gradients else _CANDIDATES
         candidates = (plan.sampler.candidates or usual) if plan.target.is_scored else 1
         for random in sample_randoms(plan.seed, plan.request.tokens, range(samples)):
@@ -213,19 +210,9 @@ class DiffusionModel:
                 canvases += self._planner.canvases(plan.request, random, plan.sampler.widths)
             yield jobs.Job(canvases, plan.sampler, random, image, keeps_trace, plan.target)
 
-    def _features(self, image: Any) -> Tensor:
-        """Of the last few pictures they are kept, since strategies are often compared on the same ones."""
-        picture = open_picture(image, self._encoder.size)
-        if (features := self._seen.pop(key := hashlib.sha256(picture.tobytes()).digest(), None)) is None:
-            [features] = self._encoder([picture])
-        self._seen[key] = features
-        if len(self._seen) > _KEPT_PICTURES:
-            del self._seen[next(iter(self._seen))]
-        return features
-
     @functools.cached_property
-    def _encoder(self) -> ImageEncoder:
-        return ImageEncoder(**self.diffusion.blueprint.encoder or {}, device=self.diffusion.device)
+    def _pictures(self) -> PictureReader:
+        return PictureReader(ImageEncoder(**self.diffusion.blueprint.encoder or {}, device=self.diffusion.device))
 
     def _result(self, job: jobs.Job, plan: _Plan, sample: int, options: GenerateOptions) -> Generation:
         [canvas], vocabulary = job.canvases, self.diffusion.vocabulary

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from penwright.cli.arguments import NO_PROMPT, DecodingArguments, DiffusionArguments, InputArguments, LoadingArguments
-from penwright.cli.terminal import printable, show, show_json, tell, with_progress
+from penwright.cli.progress import with_progress
+from penwright.cli.terminal import printable, show, show_json, tell
 from penwright.defaults import DEFAULT_MODEL
 from penwright.errors import InputError, OptionError
 

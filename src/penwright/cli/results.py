@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from penwright.cli.arguments import InputArguments, OutputArguments
-from penwright.cli.terminal import counting_bar, show_json, tell, with_progress
+from penwright.cli.progress import counting_bar, with_progress
+from penwright.cli.terminal import show_json, tell
 from penwright.errors import InputError, PenwrightError
 from penwright.records import Generation
 

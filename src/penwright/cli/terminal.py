@@ -4,13 +4,9 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
 
-if TYPE_CHECKING:
-    from rich.progress import Progress, ProgressColumn
-
-_Item = TypeVar("_Item")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -74,42 +70,10 @@ def show_changes(before: Sequence[str], after: Sequence[str]) -> None:
             line.append(old, "dim")
         else:
             start, end = " " * old[:1].isspace(), " " * (old[-1:].isspace() and bool(old.strip()))
-            marked = [(f"[-{old.strip()}-]", "red")] * bool(old.strip()) + [(f"{{+{new.strip()}+}}", "green")] * bool(
-                new.strip()
-            )
+            gone, added = old.strip(), new.strip()
+            marked = [(f"[-{gone}-]", "red")] * bool(gone) + [(f"{{+{added}+}}", "green")] * bool(added)
             line.append_text(Text.assemble(start, *marked, end or " " * new[-1:].isspace()))
     with (console := Console()).capture() as captured:
         console.print(line, soft_wrap=True)
     # Only what goes through print is kept clear of a progress bar.
     print(captured.get(), end="", flush=True)
-
-
-def with_progress(items: Iterable[_Item], total: int, description: str) -> Iterator[_Item]:
-    """Show a progress bar while `items` are consumed, if standard error is a terminal."""
-    with counting_bar(description) as bar:
-        yield from bar.track(items, total=total)
-
-
-def counting_bar(description: str) -> "Progress":
-    from rich import progress
-
-    return progress_bar(
-        progress.TextColumn(description, markup=False), progress.BarColumn(), progress.MofNCompleteColumn()
-    )
-
-
-def progress_bar(*columns: "ProgressColumn") -> "Progress":
-    """These columns and the time left, shown only if standard error is a terminal."""
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    return progress.Progress(
-        *columns,
-        progress.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not console.is_terminal,
-        refresh_per_second=4,
-    )

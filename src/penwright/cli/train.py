@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import docstring_parser
 from cyclopts import Parameter
 
-from penwright.cli.terminal import progress_bar, show, show_json, tell
+from penwright.cli.progress import progress_bar
+from penwright.cli.terminal import show, show_json, tell
 from penwright.training.settings import Settings
 from penwright.training.watching import Trained, Watcher
 

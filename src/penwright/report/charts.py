@@ -1,25 +1,17 @@
-"""Charts as SVG, for a page or for a file of their own, and heat maps as PNG."""
+"""Charts as SVG, for a page or for a file of their own."""
 
-import base64
 import math
-import struct
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 from markupsafe import Markup
-from numpy.typing import ArrayLike
 
 from penwright.records import Score
 from penwright.report.rendering import render
 
 COLOURS = ("#2a6fdb", "#e4671c", "#17936b", "#a445c4", "#d6336c", "#0f9bb5", "#9a7b00", "#77553b")
 INK = "#1c2330"
-HEAT = ("#fbf8ef", "#cfe3d4", "#6db7b8", "#2f6fa8", "#1d2260")
-"""From a cosine of 0 or less to one of 1."""
-
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 480, 330, 56, 466, 12, 282
 _LEGEND_ROW, _CHARACTER = 19, 6.6
 
@@ -70,21 +62,6 @@ def chart(series: Sequence[Series], x_label: str, y_label: str, *, log_x: bool =
     ]
     size = (_WIDTH, _HEIGHT + (row + 1) * _LEGEND_ROW)
     return render("chart.svg", size=size, x=x, y=y, x_label=x_label, y_label=y_label, series=drawn, labels=texts)
-
-
-def heat_map(cosines: ArrayLike) -> str:
-    """A data URL of an image with a pixel for each cell."""
-    levels = np.round(np.clip(np.nan_to_num(cosines), 0, 1) * 255).astype(np.uint8)
-    stops = np.array([list(bytes.fromhex(colour[1:])) for colour in HEAT])
-    palette = [np.interp(range(256), np.linspace(0, 255, len(HEAT)), channel) for channel in stops.T]
-    chunks = [
-        b"IHDR" + struct.pack(">IIBBBBB", levels.shape[1], levels.shape[0], 8, 3, 0, 0, 0),
-        b"PLTE" + np.column_stack(palette).astype(np.uint8).tobytes(),
-        b"IDAT" + zlib.compress(np.pad(levels, ((0, 0), (1, 0))).tobytes()),  # Each row starts with its filter: none.
-        b"IEND",
-    ]
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    return "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(framed)).decode()
 
 
 def _extent(coordinate: float | Score) -> tuple[float, float, float]:

@@ -18,7 +18,8 @@ from penwright.training.run import Run
 from penwright.training.schedule import Schedule, State
 from penwright.training.settings import Settings
 from penwright.training.stepping import Stepper
-from penwright.training.watching import Watcher, stop_requests
+from penwright.training.stopping import stop_requests
+from penwright.training.watching import Watcher
 from penwright.training.weights import Weights
 
 _SAVE_SECONDS = 120

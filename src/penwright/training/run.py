@@ -29,7 +29,7 @@ _WORK = "penwright-work"
 class Run:
     """Only one process of a run, the one that `claim`s it, may write."""
 
-    def __init__(self, folder: Path, way_out: str = "choose another --out") -> None:
+    def __init__(self, folder: Path, way_out: str) -> None:
         self.folder, self.work, self._way_out = folder, folder / _WORK, way_out
         self.log = folder / "log.jsonl"
         self._checkpoint = self.work / "checkpoint.safetensors"

@@ -1,13 +1,9 @@
-"""Following a run to its result, and asking it to stop."""
+"""Following a run to its result."""
 
-import contextlib
 import logging
 import os
-import signal
-import threading
-import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,22 +55,3 @@ class Silent(Watcher):
         pass
 
     warn = say
-
-
-@contextlib.contextmanager
-def stop_requests() -> Iterator[list[float]]:
-    """A list that is empty until Ctrl-C or SIGTERM arrives. Asking again, a second or more later, stops at once."""
-    requests: list[float] = []
-
-    def take(*_: object) -> None:
-        requests.append(time.monotonic())
-        if requests[-1] > requests[0] + 1:
-            raise KeyboardInterrupt
-
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, take) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
-    try:
-        yield requests
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -9,8 +9,8 @@ from penwright.data.controls import NAMES, Controls
 from penwright.data.labels import NONE
 from penwright.data.record import fold
 from penwright.data.trees import chained, parse_tree
-from penwright.diffusion.canvas import Demands
 from penwright.diffusion.controls.classifiers import Classifier
+from penwright.diffusion.planner import Demands
 from penwright.engine.charts import span_item
 from penwright.errors import InputError
 from penwright.specs import unknown
