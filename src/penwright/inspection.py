@@ -10,9 +10,10 @@ from transformers import PreTrainedModel
 
 from penwright.decoding.scores import standardised, unit_rows
 from penwright.decoding.strategy import Strategy, parse_strategy
+from penwright.engine.checkpoint import NOT_A_GENERATOR, Checkpoint, is_diffusion
 from penwright.engine.frontier import Floats
 from penwright.engine.layers import Layers, has_layers
-from penwright.errors import InputError, PromptError
+from penwright.errors import InputError, ModelError, PromptError
 from penwright.loading import AnyModel, load_generator
 from penwright.model import Model
 from penwright.objectives.candidate_map import CandidateMap, candidate_map
@@ -112,9 +113,7 @@ def inspect(
     """
     strategies = [parse_strategy(spec) for spec in ([strategies] if isinstance(strategies, str) else strategies)]
     if not isinstance(model, Model) or not has_layers(model.engine):
-        # This back end runs the transformers model itself, so the weights are held once.
-        loading["backend"] = "copying"
-        model = load_generator(model.name if isinstance(model, AnyModel) else model, **loading)
+        model = _with_layers(model.name if isinstance(model, AnyModel) else model, loading)
     encoded = _encode(model, texts := as_prompts(texts))
     wanted = [[one] if isinstance(one, str) else one for one in references]
     if wanted and len(wanted) != len(texts):
@@ -136,6 +135,16 @@ def inspect(
         heat_maps=[_heat_map(model, layers, encoded[0], strategy) for strategy in strategies],
         candidates=candidate_map(model, texts[0], wanted) if model.projection and wanted and wanted[0] else None,
     )
+
+
+def _with_layers(name: PreTrainedModel | str | os.PathLike[str], loading: dict[str, Any]) -> Model:
+    if isinstance(name, str | os.PathLike):
+        # A diffusion run would complain of the back end, which the caller never asked for.
+        path = os.path.expanduser(name)  # noqa: PTH111 - or a Hub name
+        if is_diffusion(Checkpoint(path, loading.get("revision"), loading.get("trust_remote_code", False)).config()):
+            raise ModelError(f"{path} {NOT_A_GENERATOR}")
+    # This back end runs the transformers model itself, so the weights are held once.
+    return load_generator(name, **loading | {"backend": "copying"})
 
 
 def _encode(model: Model, texts: Sequence[Prompt]) -> list[Sequence[int]]:

@@ -147,8 +147,9 @@ def test_each_kind_of_model_refuses_what_is_for_the_other(tiny, diffusion_folder
         with pytest.raises(pw.OptionError, match="diffusion run"):
             tiny("gpt2").generate("a", **options)
     folder = diffusion_folder("d3pm")
+    with pytest.raises(pw.ModelError, match="needs a model that writes from left to right"):
+        pw.inspect(folder)
     for call in (
-        lambda: pw.inspect(folder),
         lambda: pw.evaluate("a b", f"perplexity:model={folder}"),
         lambda: tiny("gpt2").generate("a", f"amateur:model={folder}"),
         lambda: pw.load(folder, precision="int8"),

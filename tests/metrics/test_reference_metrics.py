@@ -123,6 +123,7 @@ def test_pairwise_cider_weighs_ngrams_by_their_rarity_among_the_hypotheses():
     assert pairwise_utility("cider")(hypotheses) == pytest.approx(np.array(rows))
 
 
-def test_a_utility_must_compare_texts():
-    with pytest.raises(OptionError, match="diversity does not score one text against another"):
-        pairwise_utility("diversity")
+@pytest.mark.parametrize("name", ["diversity", "mauve", "g-bleu", "g-score"])
+def test_a_utility_must_compare_texts(name):
+    with pytest.raises(OptionError, match=f"{name} does not score one text against another"):
+        pairwise_utility(name)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import gc
+import importlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,15 +26,15 @@ NO_PROMPT = "Give a prompt, or a file of prompts with --input."
 @dataclass(frozen=True, kw_only=True)
 class InputArguments:
     input: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
-    """A file of prompts: text, JSON Lines, CSV, TSV or Parquet. - is standard input."""
+    """A file of texts: one a line, or JSON Lines, JSON, CSV, TSV or Parquet. - is standard input."""
     field: str | None = None
-    """The column or key that holds the text, if it is not prompt or text."""
+    """The column or key that holds the text, if it is not prompt, text or messages."""
     target: str | None = None
     """A file with a reference for each row. Rows with the same prompt become one, with all their references."""
     target_field: str | None = None
-    """The same, from a column or key of the input."""
+    """The column or key of --input that holds the references, in place of --target."""
     encoding: str = "utf-8"
-    """The file's encoding."""
+    """The files' encoding."""
 
     def read(self, typed: Sequence[str] = ()) -> list["Row"]:
         """The rows of the file, or the prompts typed on the command line as rows."""
@@ -97,7 +98,7 @@ class InputArguments:
 @dataclass(frozen=True, kw_only=True)
 class DecodingArguments:
     max_new_tokens: int | None = None
-    """By default 128, or 512 for a chat reply."""
+    """The most tokens to write. By default 128, or 512 for a chat reply."""
     min_new_tokens: int = 0
     """Ban the end token until this many are written."""
     stop: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
@@ -133,10 +134,9 @@ class DiffusionArguments:
     image: list[str] | None = None
     """A picture to caption, or a folder of them, whose own captions become references. May be repeated."""
     control: list[str] | None = None
-    """food=Japanese, 'phrase=by the river', 'pos=DET NOUN VERB', 'tree=(S ...)' or span=3:5:PP. May be repeated. A row
-    of --input may have a control of its own: an object of those, or in a table several with ; between."""
+    """Such as food=Thai, 'phrase=by the river', 'pos=DET NOUN', 'tree=(S ...)' or span=3:5:PP. May be repeated."""
     fluency: float | None = None
-    """Its weight against the controls. Less steers harder. By default 0.35 for pos and tree, and otherwise 0.03."""
+    """The model's weight against the controls: less steers harder. By default 0.35 for pos and tree, else 0.03."""
 
     def keywords(self) -> "GenerateKeywords":
         """The options that all rows share, checked before any model is loaded."""
@@ -191,7 +191,7 @@ class OutputArguments:
     overwrite: bool = False
     """Replace the output file if it exists, and start from the first row."""
     ray: Annotated[list[str] | None, Parameter(consume_multiple=(0, 1))] = None
-    """Spread --input over Ray's actors: on this machine, or on the cluster whose address follows."""
+    """Spread the rows of --input over Ray's actors: on this machine, or on the cluster whose address follows."""
     workers: int | None = None
     """Ray's actors, each with a model. By default one for each GPU, or else for each core."""
 
@@ -215,7 +215,7 @@ class OutputArguments:
 @dataclass(frozen=True, kw_only=True)
 class LoadingArguments:
     device: str = "auto"
-    """cpu, cuda, cuda:1 and so on."""
+    """cpu, cuda, cuda:1 and so on. auto is a CUDA GPU if there is one."""
     precision: Literal["float32", "bfloat16", "int8"] = "float32"
     """float32 is exact; int8 is faster on a CPU and bfloat16 on a GPU."""
     backend: Literal["auto", "compiled", "graphed", "eager", "copying"] = "auto"
@@ -228,14 +228,20 @@ class LoadingArguments:
     """Open pickled weights, which can run code."""
 
     def load(self, name: str) -> "AnyModel":
-        # Importing torch and transformers makes a million objects that never die, and collecting among them is wasted.
-        gc.disable()
-        try:
-            is_first = "penwright.loading" not in sys.modules
+        with importing_torch():
             from penwright.loading import load
 
-            if is_first:
-                gc.freeze()
             return load(name, **dataclasses.asdict(self))
-        finally:
-            gc.enable()
+
+
+@contextlib.contextmanager
+def importing_torch() -> Iterator[None]:
+    """torch and transformers make a million objects that never die, and collecting among them is wasted."""
+    gc.disable()
+    try:
+        if "penwright.loading" not in sys.modules:
+            importlib.import_module("penwright.loading")
+            gc.freeze()
+        yield
+    finally:
+        gc.enable()

@@ -1,11 +1,19 @@
 """`penwright compare`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from penwright.cli.arguments import NO_PROMPT, DecodingArguments, DiffusionArguments, InputArguments, LoadingArguments
+from penwright.cli.arguments import (
+    NO_PROMPT,
+    DecodingArguments,
+    DiffusionArguments,
+    InputArguments,
+    LoadingArguments,
+)
+from penwright.cli.help_text import SHOWING_DEFAULT_MODEL, reflowed
 from penwright.cli.progress import with_progress
 from penwright.cli.terminal import printable, show, show_json, tell
 from penwright.defaults import DEFAULT_MODEL
@@ -15,15 +23,28 @@ if TYPE_CHECKING:
     from penwright.comparison import Comparison
 
 
+@Parameter(name="*", group="Decoding")
+@dataclass(frozen=True, kw_only=True)
+class _Decoding(DecodingArguments):
+    seed: int = 0
+    """Of the strategies that sample."""
+    samples: int = 1
+    """Without prompts: how many texts each setting writes from nothing."""
+
+
+_USUAL = _Decoding()
+
+
+@reflowed
 def compare(
     *prompt: str,
-    model: list[str] | None = None,
+    model: Annotated[list[str] | None, SHOWING_DEFAULT_MODEL] = None,
     strategy: list[str] | None = None,
     metric: list[str] | None = None,
     task: Annotated[bool | None, Parameter(negative="--no-task")] = None,
     to: str | None = None,
     source: InputArguments = InputArguments(),
-    decoding: DecodingArguments = DecodingArguments(),
+    decoding: _Decoding = _USUAL,
     diffusion: DiffusionArguments = DiffusionArguments(),
     loading: LoadingArguments = LoadingArguments(),
     json: Annotated[bool, Parameter(group="Output")] = False,
@@ -34,8 +55,8 @@ def compare(
     """Set strategies and models side by side, and beside human text.
 
     Args:
-        prompt: Text to continue, or to answer if the model is tuned for chat. Without any, each setting writes
-            --samples texts from nothing.
+        prompt: Text to continue, or to answer if the model is tuned for chat. With --model and no prompts, each
+            setting writes from nothing.
         model: A name on the Hugging Face Hub, or a folder. May be repeated.
         strategy: A spec, or a sweep such as 'contrastive:alpha=0.4|0.6'. May be repeated. By default greedy, beam
             search, nucleus sampling, contrastive search and auto. Each model runs those of its kind.

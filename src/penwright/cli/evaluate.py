@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from penwright.cli.help_text import reflowed
 from penwright.cli.terminal import show_json
 from penwright.data import read_parallel
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from penwright.metrics import Estimate
 
 
+@reflowed
 def evaluate(
     file: Annotated[str, Parameter(allow_leading_hyphen=True)],
     /,
@@ -30,9 +32,10 @@ def evaluate(
     """Score texts, with 95% intervals.
 
     Args:
-        file: Results of generate, plain text with one output a line, or a table. - is standard input.
-        metric: A name or spec such as diversity, gen-ppl or bleu:lowercase=true. May be repeated. By default, those
-            that need no model.
+        file: Results of generate or restyle, plain text with one output a line, or a table. - is standard input.
+        metric: A name or spec such as diversity, gen-ppl or bleu:lowercase=true. May be repeated. By default rep-2,
+            rep-3, rep-4, diversity and length, and with references bleu, chrf and rouge-l. Results of restyle get the
+            scores of style transfer.
         references: A file with a reference for each output. May be repeated.
         sources: A file with each output's prompt or source.
         baseline: Another system's outputs for the same examples, for a paired test.

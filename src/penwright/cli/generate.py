@@ -14,6 +14,7 @@ from penwright.cli.arguments import (
     LoadingArguments,
     OutputArguments,
 )
+from penwright.cli.help_text import reflowed
 from penwright.cli.results import deliver, of_rows, run_as_job
 from penwright.cli.terminal import show, show_drafts
 from penwright.defaults import DEFAULT_MODEL
@@ -23,6 +24,7 @@ from penwright.records import Generation
 _ONE_TEXT = "--watch shows one text, so it goes with neither several texts, --json nor --output."
 
 
+@reflowed
 def generate(
     *prompt: str,
     model: str = DEFAULT_MODEL,
@@ -40,7 +42,8 @@ def generate(
     Args:
         prompt: Text to continue, or to answer if the model is tuned for chat. A diffusion run needs none.
         model: A name on the Hugging Face Hub, or a folder.
-        strategy: A spec such as greedy, beam:width=10, sample:top_p=0.95 or contrastive:k=8,alpha=0.6.
+        strategy: A spec such as greedy, beam:width=10, sample:top_p=0.95 or contrastive:k=8,alpha=0.6. auto chooses
+            for the model and the job.
         logprobs: Add each token's log-probability to the JSON.
         watch: Show one text as it is denoised.
     """

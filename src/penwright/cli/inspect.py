@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from penwright.cli.arguments import InputArguments, LoadingArguments
+from penwright.cli.arguments import InputArguments, LoadingArguments, importing_torch
+from penwright.cli.help_text import reflowed
 from penwright.cli.terminal import show, show_json, tell
 from penwright.defaults import DEFAULT_MODEL
 from penwright.errors import OptionError
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _BAR = 40
 
 
+@reflowed
 def inspect(
     *text: str,
     model: str = DEFAULT_MODEL,
@@ -47,16 +49,16 @@ def inspect(
     strategies = [parse_strategy(spec) for spec in strategy or ()]
     if report:
         check_report(report)
-    loaded = dataclasses.replace(loading, backend="copying").load(model)
-
-    from penwright import inspection
+    with importing_torch():
+        from penwright import inspection
 
     with source.naming_lines(rows):
         found = inspection.inspect(
-            loaded,
+            model,
             [row.value for row in rows] or inspection.DEFAULT_TEXTS,
             strategies=strategies or (inspection.DEFAULT_STRATEGIES if report else ()),
             references=[row.references for row in rows],
+            **dataclasses.asdict(loading),
         )
     if report:
         write_report(report, inspection_page(found))

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from penwright.cli.arguments import InputArguments, LoadingArguments, OutputArguments
+from penwright.cli.help_text import reflowed
 from penwright.cli.results import deliver, of_rows, run_as_job
 from penwright.cli.terminal import show, show_changes
 from penwright.errors import OptionError
 from penwright.records import Generation
 
 
+@reflowed
 def restyle(
     *text: str,
     model: str,

@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from penwright.cli.arguments import LoadingArguments
+from penwright.cli.help_text import SHOWING_DEFAULT_MODEL, reflowed
 from penwright.cli.terminal import tell
 from penwright.defaults import DEFAULT_MODEL
 from penwright.errors import MissingExtraError, OptionError
@@ -14,9 +15,10 @@ from penwright.serve.access import Access
 from penwright.serve.limits import Limits
 
 
+@reflowed
 def serve(
     *,
-    model: list[str] | None = None,
+    model: Annotated[list[str] | None, SHOWING_DEFAULT_MODEL] = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     api_key: Annotated[str | None, Parameter(env_var="PENWRIGHT_API_KEY", allow_leading_hyphen=True)] = None,
@@ -31,8 +33,8 @@ def serve(
         model: A name on the Hugging Face Hub, a folder or a run. ALIAS=NAME serves it under another name. May be
             repeated.
         host: The address to listen on. Any but the loopback needs a key.
-        port: 0 takes any that is free.
-        api_key: The key that clients must send. Other users of the machine can see an option, but not the variable.
+        port: The port to listen on. 0 takes any that is free.
+        api_key: The key that clients must send. Prefer the variable: other users of the machine can see an option.
         allowed_host: A name under which clients reach this machine. May be repeated.
         drain_seconds: How long requests get to finish after SIGTERM.
     """

@@ -3,20 +3,31 @@
 import dataclasses
 import time
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import docstring_parser
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
 
+from penwright.cli.help_text import reflowed
 from penwright.cli.progress import progress_bar
 from penwright.cli.terminal import show, show_json, tell
 from penwright.training.settings import Settings
 from penwright.training.watching import Trained, Watcher
 
-_GROUPS = {"model": "Model", "data": "Data", "steps": "Updates", "validate_every": "Records", "device": "Hardware"}
-"""Each starts at this setting."""
+_TITLES = {"model": "Model", "data": "Data", "steps": "Updates", "validate_every": "Records", "device": "Hardware"}
+"""Each group of flags starts at this setting."""
+_GROUPS = {first: Group.create_ordered(title) for first, title in _TITLES.items()}
 _LINES = 20
 """How many lines of progress go to a file or a pipe."""
+
+
+def _metavar(annotation: Any) -> str:
+    """`Settings` parses every flag from text, so the help has to be told what it holds."""
+    if get_origin(annotation) is Literal:
+        return "CHOICE"
+    if inner := get_args(annotation):
+        return _metavar(inner[0])
+    return {int: "INT", float: "FLOAT", str: "STR"}.get(annotation, "PATH")
 
 
 def _flags() -> Iterator[tuple[str, Any, None]]:
@@ -29,6 +40,7 @@ def _flags() -> Iterator[tuple[str, Any, None]]:
         flag = Parameter(
             help=f"{helps[field.name]}{default}",
             group=group,
+            metavar=None if is_switch else _metavar(field.type),
             negative=f"--no-{field.name.replace('_', '-')}" if is_switch else (),
             allow_leading_hyphen=not is_switch and field.name in ("data", "source", "target", "valid", "separator"),
         )
@@ -41,6 +53,7 @@ _Flags.__module__ = __name__
 _NO_FLAGS = _Flags()
 
 
+@reflowed
 def train(
     objective: str | None = None,
     /,
@@ -55,13 +68,14 @@ def train(
     """Train a model on your text. The same command resumes a run that was stopped.
 
     Args:
-        objective: mle, simctg, unlikelihood, cont, naive-cl, dropout-cl, ssmba, claps, d3pm, analog-bits,
-            diffusion-lm, control, parser or style, with any options: simctg:margin=0.3.
-        out: The folder for the run, which ends up as a model that --model opens.
+        objective: mle, simctg or unlikelihood for any language model; cont, naive-cl, dropout-cl, ssmba or claps for an
+            encoder-decoder model; d3pm, analog-bits or diffusion-lm for text diffusion; control or parser to steer
+            that; style for style transfer. Its own options may follow: simctg:margin=0.3.
+        out: The folder for the run, which ends up as a model that --model opens. A control takes none.
         config: A TOML file of options, which those given here override.
         style: For style transfer: NAME=FILE, once for each style.
         json: Print the result as one JSON object.
-        options: An option of the objective, such as --margin 0.3 or --kernel uniform.
+        options: An option of the objective, such as --margin 0.3 or --kernel uniform. The manual lists them.
     """
     started = time.monotonic()
     given = {name: value for name, value in dataclasses.asdict(flags).items() if value is not None}

@@ -7,7 +7,7 @@ from penwright.metrics.alignment import align
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.estimates import Floats
 from penwright.metrics.metric import Metric, SummedMetric
-from penwright.metrics.registry import parse_metric
+from penwright.metrics.registry import is_of_transfer, parse_metric
 from penwright.metrics.splitters import choose_splitter
 
 
@@ -36,6 +36,6 @@ def pairwise_utility(spec: str | Metric) -> Callable[[Sequence[str]], Floats]:
 
 def _comparing(spec: str | Metric) -> SummedMetric:
     metric = parse_metric(spec)
-    if not (isinstance(metric, SummedMetric) and metric.needs_references):
+    if not (isinstance(metric, SummedMetric) and metric.needs_references) or is_of_transfer(metric):
         raise OptionError(f"{metric.name} does not score one text against another. Use a utility such as chrf.")
     return metric
