@@ -1,13 +1,10 @@
-"""CoNT against MLE and its four baselines on t5-small: one warm-up, then the same batches for each objective.
+"""CoNT against MLE and its four baselines on t5-small: one warm-up, then the same batches for each objective."""
 
-The runs and their texts are kept in OUT, to be read, and are not made again while they are there.
-"""
-
-import argparse
 import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
+import folders
 import numpy as np
 import scipy.stats
 import tables
@@ -82,7 +79,7 @@ class Study:
     def written(self, objective: str, spec: str, samples: int = 1, count: int | None = None) -> list[list[dict]]:
         """The results for each test source."""
         sources = [row.value for row in self.task.test[:count]]
-        rows = tables.kept(
+        rows = folders.kept(
             self.texts / f"{objective}.{spec}.{samples}.jsonl",
             lambda: pw.load(self.out / objective).generate(sources, spec, samples=samples, max_new_tokens=LENGTH),
         )
@@ -121,7 +118,7 @@ class Study:
         model.warm_up()
         content = Frame(model.tokenizer, model.traits).content_of_text
         judge, found = make_oracle(oracle, model.detokenizer.decode), []
-        samples = tables.kept(
+        samples = folders.kept(
             self.texts / f"samples.{penalty}.jsonl",
             lambda: pw.load(self.out / "warm-up").generate(
                 [row.value for row in rows], sampler(12, penalty), samples=12, max_new_tokens=LENGTH
@@ -153,10 +150,8 @@ def mean(values: np.ndarray) -> str:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["commongen", "multi30k"])
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
+    parser = folders.parser(__doc__, "commongen/ or multi30k/")
+    parser.add_argument("--task", choices=["commongen", "multi30k"], default="commongen")
     parser.add_argument("--baselines", nargs="*", choices=BASELINES, help="by default all, on CommonGen")
     parser.add_argument("--cont", default=CHOSEN, help="a spec with CoNT's options")
     parser.add_argument("--tuning", action="store_true", help="score the tuning sources in place of the test ones")
@@ -171,7 +166,7 @@ if __name__ == "__main__":
         systems |= {} if objective == "warm-up" else study.systems(objective)
     print("alpha:", pw.load(study.out / "cont").traits.habits.alpha)
     study.score(systems)
-    (options.out / "alpha.svg").write_text(study.alpha_chart())
+    (options.out / "cont-alpha.svg").write_text(study.alpha_chart())
     for penalty, oracle in PROBES:
         tables.header("Training", f"Rank correlation with {oracle}, on samples of penalty {penalty}", "CoNT's lead")
         found = {objective: study.correlations(objective, penalty, oracle) for objective in contrastive}
@@ -179,4 +174,4 @@ if __name__ == "__main__":
             tables.row([f"`{objective}`", mean(own), "" if objective == "cont" else mean(found["cont"] - own)])
     series = [study.picks(objective) for objective in contrastive]
     labels = "references in the batch", "right reference picked (%)"
-    (options.out / "batch.svg").write_text(chart(series, *labels, log_x=True))
+    (options.out / "cont-batch.svg").write_text(chart(series, *labels, log_x=True))

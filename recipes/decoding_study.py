@@ -1,12 +1,9 @@
-"""`calibrated` and `auto` against nucleus sampling and published contrastive search, on WikiText prefixes.
+"""`calibrated` and `auto` against nucleus sampling and published contrastive search, on WikiText prefixes."""
 
-The texts are kept in OUT, to be read, and are not made again while they are there.
-"""
-
-import argparse
 import statistics
 from pathlib import Path
 
+import folders
 import tables
 import wikitext
 from tables import interval
@@ -22,7 +19,7 @@ METRICS = ("diversity", "coherence", "mauve")
 def written(model: pw.Model, strategy: str, prompts: list[str], folder: Path) -> list[dict]:
     path = folder / f"{Path(model.name).name}.{strategy.partition(':')[0]}.jsonl"
     options = {"max_new_tokens": wikitext.NEW_TOKENS, "seed": 0, "logprobs": True}
-    return tables.kept(path, lambda: model.generate(prompts, strategy, **options))
+    return folders.kept(path, lambda: model.generate(prompts, strategy, **options))
 
 
 def study(name: str, prompts: list[str], human: list[str], folder: Path) -> None:
@@ -45,9 +42,7 @@ def study(name: str, prompts: list[str], human: list[str], folder: Path) -> None
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
+    parser = folders.parser(__doc__, "wikitext/")
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="tune on valid only")
     parser.add_argument("--prefixes", type=int, default=200)
     parser.add_argument("--models", nargs="+", default=MODELS)

@@ -1,9 +1,9 @@
 """SimCTG on DailyDialog and on Chinese dialogues, and the models' replies to contexts that they have not seen."""
 
-import argparse
 import math
 from pathlib import Path
 
+import folders
 import tables
 import torch
 import transformers
@@ -45,10 +45,7 @@ def study(run: pw.Trained, unseen: Path, separator: str) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--minutes", type=float, default=3)
+    parser = folders.parser(__doc__, "dailydialog/ and lccc/", minutes=3)
     parser.add_argument(
         "--chinese-model", help="such as uer/gpt2-chinese-cluecorpussmall; by default, an untrained one"
     )

@@ -1,13 +1,12 @@
 """Analog Bits names emoji from their pictures, beside a left-to-right captioner that trains for as long."""
 
-import argparse
 import functools
 import json
 import random
 import zipfile
-from pathlib import Path
 
 import causal_captioner
+import folders
 import tables
 
 import penwright as pw
@@ -23,10 +22,7 @@ def cells(texts: list[str], references: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with emoji_captions/")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser = folders.parser(__doc__, "emoji_captions/", minutes=7)
     options = parser.parse_args()
     folder, pictures = options.data / "emoji_captions", options.out / "pictures"
     if not pictures.exists():

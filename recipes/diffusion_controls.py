@@ -1,13 +1,13 @@
-"""Diffusion-LM's controls on E2E, beside the absorbing model's. Each step is kept, so a second run goes on."""
+"""Diffusion-LM's controls on E2E, beside the absorbing model's."""
 
-import argparse
 import random
 from pathlib import Path
 
 import control_targets
+import folders
 import numpy as np
 import tables
-from diffusion_e2e import Judge
+from e2e_judge import Judge
 
 import penwright as pw
 from penwright.data import read_parallel, read_rows, write_jsonl
@@ -119,7 +119,7 @@ def control_table(data: Path, out: Path, kinds: list[str]) -> None:
             tables.row([kind, "", "the targets' own sentences", success(sentences, kind, targets), "", "", ""])
         for name, (run, options) in systems(kind, targets).items():
             path, asked = out / f"texts/{kind}.{name}.jsonl", options | {"samples": SAMPLES, "seed": range(TARGETS)}
-            rows = tables.kept(path, lambda run=run, asked=asked: pw.load(out / run).generate(None, **asked))
+            rows = folders.kept(path, lambda run=run, asked=asked: pw.load(out / run).generate(None, **asked))
             found = success(read_parallel(path), kind, [targets[row["id"]] for row in rows])
             tables.row(
                 [kind, PAPER[kind] if name == "guided" else "", name, found, *quality([row["text"] for row in rows])]
@@ -127,9 +127,7 @@ def control_table(data: Path, out: Path, kinds: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with e2e/, gum/ and control_targets/")
-    parser.add_argument("out", type=Path)
+    parser = folders.parser(__doc__, "e2e/, gum/ and control_targets/")
     parser.add_argument("--only", nargs="+", choices=PAPER, default=[*PAPER])
     options = parser.parse_args()
     prepare(options.data, options.out)

@@ -1,15 +1,11 @@
 """Absorbing diffusion, Analog Bits and a left-to-right model on E2E's restaurant descriptions, for equal times."""
 
-import argparse
-import collections
 import random
-import re
-from pathlib import Path
 
+import folders
 import left_to_right
-import numpy as np
-import scipy.stats
 import tables
+from e2e_judge import Judge, words
 
 import penwright as pw
 from penwright.data import read_rows
@@ -23,41 +19,8 @@ RUNS = {
 SAMPLES = 400
 
 
-def words(text: str) -> list[str]:
-    return re.findall(r"\w+|[^\w\s]", text)
-
-
-def trigrams(text: str) -> list[tuple[str, ...]]:
-    return list(zip(*(words(text)[first:] for first in range(3)), strict=False))
-
-
-class Judge:
-    def __init__(self, training: list[str]) -> None:
-        self._texts = {tuple(words(text)) for text in training}
-        self._trigrams = {trigram for text in training for trigram in trigrams(text)}
-
-    def known(self, texts: list[str]) -> str:
-        """The percentage of their trigrams that occur in training, with its standard error."""
-        counts = np.array([(sum(map(self._trigrams.__contains__, own)), len(own)) for own in map(trigrams, texts)])
-        share = counts[:, 0].sum() / counts[:, 1].sum()
-        error = np.linalg.norm(counts[:, 0] - share * counts[:, 1]) / counts[:, 1].sum()
-        return f"{100 * share:.1f} ± {100 * error:.1f}"
-
-    def cells(self, texts: list[str]) -> list[str]:
-        frequencies = collections.Counter(word for text in texts for word in words(text))
-        return [
-            self.known(texts),
-            f"{100 * np.mean([tuple(words(text)) in self._texts for text in texts]):.1f}",
-            f"{pw.evaluate(texts, 'perplexity')['perplexity'].value:.0f}",
-            f"{scipy.stats.entropy(list(frequencies.values()), base=2):.2f}",
-        ]
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with e2e/")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser = folders.parser(__doc__, "e2e/", minutes=10)
     parser.add_argument("--only", nargs="+", choices=RUNS, default=RUNS)
     options = parser.parse_args()
     files = {"data": options.data / "e2e/trainset.csv.gz", "valid": options.data / "e2e/devset.csv"}
@@ -77,7 +40,7 @@ if __name__ == "__main__":
             pw.train(objective, out=out, **common)
         model = pw.load(out)
         for spec in specs:
-            rows = tables.kept(
+            rows = folders.kept(
                 options.out / "texts" / f"{name}.{spec}.jsonl",
                 lambda model=model, spec=spec: model.generate("", spec, samples=SAMPLES, seed=0),
             )

@@ -1,11 +1,10 @@
 """D3PM's four kernels and a left-to-right model on the first ten million characters of text8, for equal times."""
 
-import argparse
 import gzip
 import math
 import re
-from pathlib import Path
 
+import folders
 import left_to_right
 import tables
 
@@ -22,10 +21,7 @@ def lines(text: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with text8/text8_first10M.txt.gz")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser = folders.parser(__doc__, "text8/", minutes=10)
     parser.add_argument("--only", nargs="+", choices=[*KERNELS, "left-to-right"], default=[*KERNELS, "left-to-right"])
     options = parser.parse_args()
     text = gzip.decompress((options.data / "text8/text8_first10M.txt.gz").read_bytes()).decode()

@@ -1,8 +1,6 @@
 """SimCTG's margin, and what shrinking adds: short runs of gpt2, judged on WikiText's validation file."""
 
-import argparse
-from pathlib import Path
-
+import folders
 import tables
 import wikitext
 
@@ -12,9 +10,7 @@ SPECS = ("margin=0", "margin=0.5", "margin=0.75", "margin=1", "margin=0.5,shrink
 SHORT = {"steps": 50, "batch_size": 4, "valid_rows": 4, "validate_every": 50}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
+    parser = folders.parser(__doc__, "wikitext/")
     parser.add_argument("--prefixes", type=int, default=24)
     parser.add_argument("--specs", nargs="+", default=SPECS)
     options = parser.parse_args()
@@ -24,7 +20,7 @@ if __name__ == "__main__":
     for spec in options.specs:
         run = wikitext.train(options.data, f"simctg:{spec}", options.out / spec, **SHORT)
         model = pw.load(run)
-        written = tables.kept(
+        written = folders.kept(
             options.out / f"{spec}.{options.prefixes}.jsonl",
             lambda model=model: model.generate(prompts, wikitext.CONTRASTIVE, max_new_tokens=wikitext.NEW_TOKENS),
         )

@@ -1,11 +1,8 @@
-"""Table 1 and the similarity figures of Su et al. 2022: gpt2 trained on WikiText with each of three objectives.
+"""Table 1 and the similarity figures of Su et al. 2022: gpt2 trained on WikiText with each of three objectives."""
 
-The runs and their texts are kept in OUT, to be read, and are not made again while they are there.
-"""
-
-import argparse
 from pathlib import Path
 
+import folders
 import tables
 import wikitext
 
@@ -32,7 +29,7 @@ def write(run: pw.Trained, prompts: list[str], folder: Path) -> dict[str, list[s
     for name, spec in STRATEGIES.items():
         path = folder / f"{run.folder.name}.{name}.jsonl"
         texts[name] = [
-            row["text"] for row in tables.kept(path, lambda spec=spec: model.generate(prompts, spec, **options))
+            row["text"] for row in folders.kept(path, lambda spec=spec: model.generate(prompts, spec, **options))
         ]
     return texts
 
@@ -72,9 +69,7 @@ def heat_maps(runs: dict[str, pw.Trained], text: str) -> str:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
+    parser = folders.parser(__doc__, "wikitext/")
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="tune on valid only")
     parser.add_argument("--prefixes", type=int, default=64)
     parser.add_argument("--lines", type=int, default=200)

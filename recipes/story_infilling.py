@@ -1,10 +1,10 @@
 """The middle sentence of aNLG's stories: Diffusion-LM from nothing, beside absorbing diffusion from DistilBERT."""
 
-import argparse
 import json
 import re
 from pathlib import Path
 
+import folders
 import tables
 
 import penwright as pw
@@ -46,10 +46,7 @@ def is_readable(test: dict, models: list[pw.DiffusionModel]) -> bool:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with rocstories/ and anlg/")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--minutes", type=float, default=10)
+    parser = folders.parser(__doc__, "rocstories/ and anlg/", minutes=7)
     options = parser.parse_args()
     tests = [*json.loads((options.data / "anlg/dev_cleanup.json").read_text()).values()]
     texts = training_texts(options.data, tests)
@@ -67,7 +64,7 @@ if __name__ == "__main__":
             "samples": count,
             "seed": 0,
         }
-        rows = tables.kept(
+        rows = folders.kept(
             options.out / f"{name}.jsonl", lambda n=name, s=spec, a=asked: models[n].generate(None, s, **a)
         )
         fills = [row["text"][len(tests[row["id"]]["obs1"]) : -len(tests[row["id"]]["obs2"])].strip() for row in rows]

@@ -1,9 +1,9 @@
-"""Style transfer on Yelp beside the published outputs, and on Amazon and captions. A second run goes on."""
+"""Style transfer on Yelp beside the published outputs, and on Amazon and captions."""
 
-import argparse
 import dataclasses
 from pathlib import Path
 
+import folders
 import tables
 
 import penwright as pw
@@ -11,7 +11,8 @@ from penwright.data import Example, read_rows
 from penwright.records import Asked
 
 STYLES = {"yelp": ("negative", "positive"), "amazon": ("negative", "positive"), "captions": ("humorous", "romantic")}
-RUNS = {"yelp": ("gaps", "sst"), "amazon": ("gaps",), "captions": ("gaps",)}
+RUNS = {"yelp": {"gaps": 18, "sst": 14}, "amazon": {"gaps": 6}, "captions": {"gaps": 3}}
+"""The minutes of each method."""
 PUBLISHED = ("SST_a0.7_b0.5", "RACoLN", "DualRL")
 PLAIN = {"lowercase": True, "tokenize": "none"}
 
@@ -72,7 +73,7 @@ def table(data: Path, corpus: str, out: Path, split: str) -> None:
         systems |= {name: lines(folder / f"{name}.0", folder / f"{name}.1") for name in PUBLISHED}
     for method in RUNS[corpus]:
         run = out / f"{corpus}-{method}"
-        rows = tables.kept(
+        rows = folders.kept(
             out / f"texts/{run.name}.{split}.jsonl", lambda r=run: pw.load(r).generate(asked.texts, to=asked.targets)
         )
         systems[f"`{method}`"] = [row["text"] for row in rows]
@@ -92,14 +93,15 @@ def table(data: Path, corpus: str, out: Path, split: str) -> None:
         metrics[f"Perplexity, {name}"] = pw.parse_metric("perplexity", model=pw.load(model, precision="bfloat16"))
     if corpus == "yelp" and asked.references:
         metrics["BERTScore"] = pw.parse_metric("bertscore:model=distilbert/distilbert-base-uncased,layer=5")
-    tables.header(corpus, *metrics)
+    tables.header(corpus, *metrics, "Unchanged (%)")
     for name, outputs in systems.items():
         found = scores(outputs, asked, metrics)
         cells = [
             tables.interval(score, ".1f") if key in ("Accuracy", "BLEU") else f"{score.value:.3g}"
             for key, score in found.items()
         ]
-        tables.row([name, *cells])
+        unchanged = 100 * sum(map(str.__eq__, outputs, asked.texts)) / len(outputs)
+        tables.row([name, *cells, f"{unchanged:.0f}"])
 
 
 def paper_formula(data: Path) -> None:
@@ -118,15 +120,13 @@ def paper_formula(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with yelp/, amazon/ and captions/, beside published/yelp/")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--minutes", type=float, default=30)
+    parser = folders.parser(__doc__, "yelp/, amazon/ and captions/, beside published/yelp/")
+    parser.add_argument("--minutes", type=float, help="for each run, in place of its own")
     parser.add_argument("--only", nargs="+", choices=RUNS, default=[*RUNS])
     parser.add_argument("--split", choices=("dev", "test"), default="test")
     options = parser.parse_args()
     paper_formula(options.data)
     for corpus in options.only:
-        for method in RUNS[corpus]:
-            train(options.data, corpus, method, options.out, options.minutes)
+        for method, minutes in RUNS[corpus].items():
+            train(options.data, corpus, method, options.out, options.minutes or minutes)
         table(options.data, corpus, options.out, options.split)

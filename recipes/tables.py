@@ -1,17 +1,8 @@
-"""What the recipes share: texts that are kept once they are made, and Markdown tables of scores."""
+"""Markdown tables of scores, as the pages of results have them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import penwright as pw
-from penwright.data import read_rows, write_jsonl
-
-
-def kept(path: Path, generate: Callable[[], Iterable[pw.Generation]]) -> list[dict]:
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_jsonl(path, (result.to_json() for result in generate()))
-    return [dict(row.fields) for row in read_rows(path)]
 
 
 def interval(score: pw.Score | pw.Difference, form: str = ".3f") -> str:
