@@ -251,3 +251,13 @@ def test_a_revision_that_cannot_apply_is_refused(hub, folder):
         with pytest.raises(pw.OptionError, match="'v2'"):
             load(name, revision=revision)
     assert load(folder.rename(folder.with_name("run@home"))).name.endswith("run@home")
+
+
+def test_a_read_only_copy_from_another_program_opens_without_a_request(hub, folder, monkeypatch):
+    hub.push(folder)
+    transformers.AutoModelForCausalLM.from_pretrained(NAME)
+    transformers.AutoTokenizer.from_pretrained(NAME)
+    shutil.rmtree(next(Path(constants.HF_HUB_CACHE).glob("*/.no_exist")))
+    hub.requests.clear()
+    monkeypatch.setattr("os.access", lambda path, mode: not str(path).startswith(constants.HF_HUB_CACHE))
+    assert (behaviour(load()), hub.requests) == (behaviour(load(folder)), [])

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fnmatch
 import functools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -75,10 +76,11 @@ class Repository:
     def fetch(self, *patterns: str) -> Path:
         """The folder, with all of the commit's files that match.
 
-        A copy that another program downloaded may not say which files exist. Without the Hub, it is taken as it is.
+        A copy that another program downloaded may not say which files exist. It is taken as it is without the Hub,
+        and in a read-only cache, which could keep neither the answer nor any file.
         """
         folder = self.folder
-        if any(self.has(pattern) is None for pattern in patterns) and self._failure is None:
+        if None in map(self.has, patterns) and os.access(folder, os.W_OK) and self._failure is None:
             # This keeps the commit's list of files in the cache.
             with self.downloading("its list of files"), disable_progress_bars():
                 hub.snapshot_download(self.name, revision=self.commit, allow_patterns=CONFIG_FILE)
