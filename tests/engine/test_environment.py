@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from penwright.engine.compiled import kernel_cache
-from penwright.engine.cores import usable_cores
+from penwright.engine.cores import usable_cores, usable_memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="These are Linux's ways.")
 V1 = "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"
@@ -26,6 +26,14 @@ def run(script, *, after=None, **variables):
     return subprocess.check_output(command, env=inherited | variables, text=True, timeout=300).split()
 
 
+def with_groups(root, groups, files):
+    tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (tree | ({"proc/self/cgroup": groups} if groups else {})).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return root
+
+
 @pytest.mark.parametrize(
     ("groups", "files", "cores"),
     [
@@ -41,11 +49,21 @@ def run(script, *, after=None, **variables):
 )
 def test_the_usable_cores_follow_the_affinity_and_any_quota(tmp_path, monkeypatch, groups, files, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
-    tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (tree | ({"proc/self/cgroup": groups} if groups else {})).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    assert usable_cores(tmp_path) == cores
+    assert usable_cores(with_groups(tmp_path, groups, files)) == cores
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "memory"),
+    [
+        ("0::/", {"memory.max": "max"}, 1 << 32),
+        ("0::/pod/box", {"pod/memory.max": "3000", "pod/box/memory.max": "5000"}, 3000),
+        ("4:memory:/docker/abc", {"memory/memory.limit_in_bytes": "2000"}, 2000),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": "9223372036854771712"}, 1 << 32),
+    ],
+)
+def test_the_usable_memory_follows_any_limit(tmp_path, monkeypatch, groups, files, memory):
+    monkeypatch.setattr(os, "sysconf", lambda _: 1 << 16)
+    assert usable_memory(with_groups(tmp_path, groups, files)) == memory
 
 
 @pytest.mark.parametrize(("variables", "threads"), [({}, "3"), ({"OMP_NUM_THREADS": "8"}, "8")])

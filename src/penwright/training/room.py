@@ -1,10 +1,8 @@
 """Whether a new network can fit in memory. Finding out by trying may get the process killed without a word."""
 
-import math
-import os
-
 import torch
 
+from penwright.engine.cores import usable_memory
 from penwright.errors import OptionError
 
 _BYTES_PER_WEIGHT = 16
@@ -16,12 +14,12 @@ def require_room(width: int, layers: int, device: torch.device, *, stacks: int =
     needed, memory = _BYTES_PER_WEIGHT * 12 * width**2 * layers * stacks, _memory(device)
     if needed > memory:
         raise OptionError(
-            f"width={width} and layers={layers} need over {needed / 1e9:,.0f} GB to train, and {device} has "
-            f"{memory / 1e9:,.0f}. Lower --width or --layers."
+            f"width={width} and layers={layers} need over {needed / 1e9:,.1f} GB to train, and {device} has "
+            f"{memory / 1e9:,.1f} GB. Lower --width or --layers."
         )
 
 
 def _memory(device: torch.device) -> float:
     if device.type == "cuda":
         return float(torch.cuda.get_device_properties(device).total_memory)
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    return usable_memory()
