@@ -121,3 +121,9 @@ def test_one_process_leaves_accelerate_alone_and_several_must_be_joined(monkeypa
 def test_a_missing_extra_can_be_told_to_the_other_processes():
     error = MissingExtraError("Reading Parquet", "parquet")
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
+
+
+def test_accelerate_launch_with_cpu_leaves_a_gpu_alone(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "True")
+    assert Processes("auto").device == torch.device("cpu")

@@ -26,6 +26,8 @@ class Processes:
             raise MissingExtraError("Training", "train") from error
         if any(accelerate.utils.parse_flag_from_env(f"ACCELERATE_USE_{name}") for name in ("FSDP", "DEEPSPEED")):
             raise OptionError("penwright keeps the whole model in each process. Launch it without FSDP or DeepSpeed.")
+        if device == "auto" and accelerate.utils.parse_flag_from_env("ACCELERATE_USE_CPU"):
+            device = "cpu"
         self._utils, self.device = accelerate.utils, resolve_device(device)
         self.count, self.rank = int(os.environ.get("WORLD_SIZE") or 1), 0
         # accelerate's state is global, and would bind whatever else a lone program does with it.
