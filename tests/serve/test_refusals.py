@@ -6,9 +6,12 @@ import socket
 import openai
 import pydantic
 import pytest
+from openai.types import completion_create_params
+from openai.types.chat import completion_create_params as chat_create_params
 from servers import Server
 
-from penwright.serve.protocol import CompletionBody
+from penwright.serve.limits import RefusalError
+from penwright.serve.protocol import ChatBody, CompletionBody
 
 USER = [{"role": "user", "content": "Hello"}]
 
@@ -158,3 +161,30 @@ def test_a_start_that_is_unsafe_or_impossible_is_refused_before_any_model_loads(
         ):
             outcome = run_cli("serve", "--model", "missing", *arguments)
             assert (outcome.status, complaint in outcome.err) == (2, True), outcome.err
+
+
+@pytest.mark.parametrize(
+    ("body", "protocol", "usual"),
+    [(CompletionBody, completion_create_params, {}), (ChatBody, chat_create_params, {"messages": USER})],
+)
+def test_no_field_of_the_official_client_is_unknown(body, protocol, usual):
+    def code(name):
+        try:
+            body.read(json.dumps(usual | {name: {}}).encode())
+        except RefusalError as refusal:
+            return refusal.code
+
+    fields = protocol.CompletionCreateParamsBase.__annotations__
+    assert [name for name in fields if code(name) == "unknown_parameter"] == []
+
+
+def test_reasoning_and_calls_of_tools_pass_only_if_there_are_none():
+    def read(calls=None, **fields):
+        answer = {"role": "assistant", "content": "Hi", "tool_calls": calls, "refusal": None}
+        return ChatBody.read(json.dumps({"messages": [*USER, answer, *USER], **fields}).encode())
+
+    assert read([], reasoning_effort="none", verbosity="medium") == read()
+    with pytest.raises(RefusalError, match="does not support reasoning_effort"):
+        read(reasoning_effort="high")
+    with pytest.raises(RefusalError, match="does not support tools"):
+        read([{"id": "a", "type": "function"}])

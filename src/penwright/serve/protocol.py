@@ -32,6 +32,9 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "function_call": ("none", "auto"),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
+    "reasoning_effort": ("none",),
+    "verbosity": ("medium",),
+    **dict.fromkeys(("audio", "moderation", "prediction", "web_search_options"), (None,)),
 }
 """With the values that ask for nothing, which clients send by habit."""
 
@@ -143,6 +146,13 @@ class _Message(BaseModel):
         Field(fail_fast=True),
         BeforeValidator(_as_parts),
     ]
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_tools(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (given.get("tool_calls") or given.get("function_call")):
+            raise RefusalError("This server does not support tools.", param="messages", code="unsupported_parameter")
+        return given
 
     @property
     def plain(self) -> dict[str, str]:
