@@ -47,6 +47,14 @@ def commands(page):
     return [shlex.split(match[1], comments=True) for match in found if match]
 
 
+def column(page, title):
+    """The cells under this title in the page's tables, each with the first cell of its row."""
+    for table in re.findall(r"(?:^\|.*\n)+", PAGES[page], re.MULTILINE):
+        header, _, *rows = ([cell.strip() for cell in re.split(r"(?<!\\)\|", row)[1:-1]] for row in table.splitlines())
+        if title in header:
+            yield from ((row[0], row[header.index(title)]) for row in rows)
+
+
 def save_models(folder):
     """A folder whose relative path is a model's name is opened in place of that model."""
     tokenizer = build_tokenizer().train_new_from_iterator([(ROOT / "LICENSE").read_text()], 600)

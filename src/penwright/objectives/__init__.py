@@ -1,4 +1,4 @@
-"""What a model can be trained for, a file to a method. Each has frozen options that build an `Objective`."""
+"""What a model can be trained for. Each `Method` is frozen options that build an `Objective`."""
 
 from penwright.objectives.claps import CLAPS
 from penwright.objectives.cont import CoNT
