@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import penwright as pw
-from penwright.data import Example, read_parallel, read_rows, rows
+from penwright.data import Example, read_parallel, read_rows, rows, scan_rows, tables
 from penwright.data.lines import read_lines, scan_lines
 from penwright.data.trees import MAX_DEPTH, parse_tree
 from penwright.metrics import measure
@@ -35,6 +35,15 @@ def test_a_line_may_have_just_the_limit_and_a_longer_one_shifts_no_other(tmp_pat
         list(read_lines(path, "utf-8", 8))
 
 
+def test_the_limit_of_a_line_holds_for_a_row_of_many_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_LINE_LENGTH", 11)
+    (path := tmp_path / "a.csv").write_text('text,note\n"a\nb","c\nd"\n"a\nb","c\nde"\nz,\n')
+    fitting, too_long, *_, last = scan_rows(path)
+    assert (fitting.value, last.value) == ("a\nb", "z")
+    assert "line 5: " in str(too_long)
+    assert "the row passes the limit of 11 characters" in str(too_long)
+
+
 def test_endless_zeros_are_refused_at_once(tmp_path):
     (path := tmp_path / "a.txt").write_bytes(bytes(100))
     with pytest.raises(pw.InputError, match="line 1: holds a NUL"):
@@ -54,6 +63,12 @@ def test_a_file_that_is_held_whole(tmp_path, monkeypatch, run_cli, limit):
     monkeypatch.setattr(rows, limit, 2)
     for command in (["evaluate", path, "--field", "prompt"], ["generate", "--input", path]):
         assert "too much to hold at once" in run_cli(*command).err
+
+
+def test_the_texts_of_messages_count_as_held(tmp_path, monkeypatch, run_cli):
+    (path := tmp_path / "a.jsonl").write_text('{"messages": [{"role": "user", "content": "Hello"}]}')
+    monkeypatch.setattr(rows, "MAX_HELD_LENGTH", len("userHello") - 1)
+    assert "too much to hold at once" in run_cli("generate", "--input", path).err
 
 
 @pytest.mark.parametrize(
@@ -126,7 +141,7 @@ def test_a_network_that_cannot_fit_is_not_built(tmp_path, monkeypatch, objective
 
 
 def test_the_largest_network_fits_no_ordinary_machine():
-    with pytest.raises(pw.OptionError, match="need over 1,649 GB"):
+    with pytest.raises(pw.OptionError, match=r"need over 1,649\.3 GB"):
         room.require_room(8192, 128, torch.device("cpu"))
 
 
@@ -134,4 +149,5 @@ def test_the_largest_network_fits_no_ordinary_machine():
 def test_running_out_of_memory_ends_with_a_message(run_cli, monkeypatch, exhaust):
     monkeypatch.setattr("penwright.cli.app", lambda arguments: exhaust())
     outcome = run_cli("generate")
-    assert (outcome.status, outcome.err[:31]) == (2, "penwright: error: out of memory")
+    assert outcome.status == 2
+    assert outcome.err.startswith("penwright: error: out of memory")

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -60,6 +61,7 @@ def test_controls_come_back_from_options_and_from_a_cell(length, attributes, phr
     assert Controls.of(parse_controls(typed)) == Controls.of(own_controls({"Control": "; ".join(typed)})) == expected
 
 
+@pytest.mark.filterwarnings("ignore:A row's control")
 @seeded
 @given(st.sampled_from(["length=", "span=", "span=1:", "pos=", ""]), texts_of("1", "0", ":", "=", ";", " ", "²", "NP"))
 def test_any_text_gives_sound_controls_or_a_refusal(start, rest):

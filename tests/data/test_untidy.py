@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from penwright.cli.arguments import DiffusionArguments, InputArguments
 from penwright.data import read_parallel, read_rows, write_jsonl
-from penwright.data.controls import own_controls
+from penwright.data.controls import Controls, own_controls
 from penwright.data.corpora import read_corpus, read_pairs, read_sources
 from penwright.data.labels import read_attributes, read_tags, read_trees
 from penwright.data.pictures import read_captions
@@ -157,6 +157,50 @@ class TestParallelFiles:
 )
 def test_joined_files_one_column_and_the_case_of_messages(save, name, content, expected):
     assert [row.value for row in read_rows(save(name, content))] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("Prompt\nprompt;topic\na;x\nb;y", ["a", "b"]),
+        ("Text,\n,\nprompt,topic\na,x\nb,y", ["a", "b"]),
+        ("prompt\nText, images and sound\nb", ["Text, images and sound", "b"]),
+    ],
+)
+def test_a_title_that_is_also_a_name_of_a_column(save, content, expected):
+    assert [row.value for row in read_rows(save("a.csv", content))] == expected
+
+
+def test_a_crlf_that_went_through_text_mode_is_one_ending(save):
+    outputs, references = save("a.txt", "a\r\r\n\r\r\nc\r\r\n"), save("b.txt", "A\nB\nC\n")
+    assert joined_by_evaluate(outputs, references) == [("a", "A"), ("", "B"), ("c", "C")]
+    assert [row.value for row in read_rows(save("a.csv", 'prompt\r\r\n"a\r\nb"\r\r\n'))] == ["a\nb"]
+
+
+def test_columns_of_one_name_are_refused_only_if_they_are_read(save):
+    path = save("a.csv", "source,target,target\na,b,c")
+    assert [row.value for row in read_rows(path, field="source")] == ["a"]
+    with pytest.raises(InputError, match="line 2: two columns are named 'target'"):
+        list(read_corpus(path))
+    with pytest.raises(InputError, match="line 1: two columns are named 'control'"):
+        list(read_rows(save("a.csv", "prompt,control,control\na,food=Thai,length=3")))
+
+
+def test_controls_as_parquet_and_pandas_keep_them(save):
+    rows = '{"prompt": "", "control": {"length": 4.0, "food": null}}\n{"prompt": "", "control": {"length": NaN}}'
+    found = [Controls.of(own_controls(row.fields)) for row in read_rows(save("a.jsonl", rows))]
+    assert found == [Controls(length=4), Controls()]
+
+
+@pytest.mark.parametrize("cell", ["food: Thai", ["food=Thai", "cheap"]])
+def test_a_control_that_cannot_steer_is_warned_of(cell):
+    with pytest.warns(UserWarning, match="steers nothing"):
+        assert own_controls({"control": cell}) == {}
+
+
+def test_what_an_output_was_asked_for_is_read_in_any_letter_case(save):
+    [example] = read_parallel(save("a.tsv", 'Text\tTo\tCONTROL\tModel\na\tformal\t{"food": "Thai"}\tours'))
+    assert example.asked == ({"food": "Thai"}, None, "formal", None)
 
 
 def test_lists_and_objects_in_cells(save):

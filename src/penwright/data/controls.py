@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Number
@@ -69,7 +70,12 @@ def own_controls(fields: Mapping[str, Any]) -> dict[str, Any]:
         return parse_controls([*filter(str.strip, own.split(";"))])
     if isinstance(own, list) and all(isinstance(control, str) and "=" in control for control in own):
         return parse_controls(own)
-    return own if isinstance(own, dict) else {}
+    if isinstance(own, dict):
+        # Parquet gives every row the keys of all rows.
+        return {name: value for name, value in own.items() if value is not None}
+    if isinstance(own, str | list) and own and str(own).strip():
+        warnings.warn("A row's control is neither KIND=VALUE nor an object, so it steers nothing.", stacklevel=1)
+    return {}
 
 
 def stated(control: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,7 +102,8 @@ def _text(name: str, value: object) -> str:
 
 
 def _length(text: str, other: int | None) -> int:
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+    # pandas makes floats of a column that has gaps.
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text := text.removesuffix(".0")):
         raise InputError(f"length={text!r:.40} should be a number of words.")
     if other not in (None, int(text)):
         raise InputError(f"The length is given as both {other} and {text}. Keep one.")

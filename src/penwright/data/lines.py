@@ -7,6 +7,8 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeAlias, cast
 
@@ -106,12 +108,17 @@ def _split(file: io.TextIOWrapper, limit: int) -> Iterator[str]:
 
     A lone CR ends lines only if it ends the first. Scraped corpora have stray ones, which would shift parallel files.
     """
-    endings, size = None, limit + len("\ufeff\r\n")
-    while line := file.readline(size):
-        endings = endings or (("\n", "\r") if line[-1] == "\r" else ("\n",))
+    size = limit + len("\ufeff\r\n")
+    top = [file.readline(size)]
+    if ends_with_cr := top[0].endswith("\r"):
+        top.append(file.readline(size))
+    # CR CR LF is one ending: a CRLF that was written through Windows' text mode.
+    endings = ("\n", "\r") if ends_with_cr and top[1] != "\r\n" else ("\n",)
+    pieces = chain(top, iter(partial(file.readline, size), ""))
+    while line := next(pieces, ""):
         if not line.endswith(endings):
             parts, length = [line], len(line)
-            while length < size and not parts[-1].endswith(endings) and (part := file.readline(size)):
+            while length < size and not parts[-1].endswith(endings) and (part := next(pieces, "")):
                 parts.append(part)
                 length += len(part)
             line = "".join(parts)
@@ -119,7 +126,7 @@ def _split(file: io.TextIOWrapper, limit: int) -> Iterator[str]:
         text = line.removeprefix("\ufeff")
         yield text.rstrip("\r\n") + "\n" if text.endswith(("\r\n", "\r")) else text
         while line and not line.endswith(endings):
-            line = file.readline(size)
+            line = next(pieces, "")
 
 
 def _not_text(encoding: str | None) -> str:

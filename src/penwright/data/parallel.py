@@ -7,7 +7,7 @@ from pathlib import Path
 
 from penwright.data.alignment import aligned
 from penwright.data.lines import display_name
-from penwright.data.record import REFERENCE_FIELDS, Record
+from penwright.data.record import REFERENCE_FIELDS, Record, fold
 from penwright.data.rows import held, read_records, require_field
 from penwright.records import Asked, Prompt
 
@@ -65,13 +65,20 @@ def read_parallel(
         is_result = _is_result(output) and field is None
         answers = is_result and bool(output.fields["settings"]["answers"])
         given = given if references else output.references
-        # In any other table, columns called to and model need not mean a style and its run.
-        asked = Asked.of(output.fields["settings"] if _is_result(output) else {**output.fields, "model": None})
         is_verbatim = is_result and len(files) == 1
-        examples.append(
-            Example(output.id_or(index), text, given, source, answers, is_verbatim, asked if any(asked) else None)
-        )
+        examples.append(Example(output.id_or(index), text, given, source, answers, is_verbatim, _asked(output)))
     return examples
+
+
+def _asked(record: Record) -> Asked | None:
+    if not record.fields:
+        return None
+    if _is_result(record):
+        asked = Asked.of(record.fields["settings"])
+    else:
+        # In any other table, columns called to and model need not mean a style and its run.
+        asked = Asked.of({fold(name): value for name, value in record.fields.items()} | {"model": None})
+    return asked if any(asked) else None
 
 
 def _is_result(record: Record) -> bool:

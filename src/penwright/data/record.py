@@ -3,7 +3,7 @@
 import re
 import reprlib
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ParamSpec, Self, TypeVar
@@ -60,6 +60,8 @@ class Record:
     """An empty text or nothing at all, as the reader's purpose decides."""
     optional: bool = False
     """A blank row of a table, which counts only where parallel files need it to."""
+    repeated: Container[str] = ()
+    """The names that several of its table's columns have."""
 
     @property
     def fields(self) -> Mapping[str, Any]:
@@ -91,10 +93,12 @@ class Record:
 
     def get(self, names: Sequence[str]) -> Any:
         """The value of the first of these fields that is present and not null."""
-        for name in names:
+        for name in names if self.fields else ():
             matches = [name] if name in self.fields else [key for key in self.fields if fold(key) == fold(name)]
             if len(matches) > 1:
                 raise self.error(f"both {quoted(matches, ' and ')} could be '{name}'. Rename one.")
+            if matches and matches[0] in self.repeated:
+                raise self.error(f"two columns are named '{matches[0]}'. Rename one.")
             if matches and self.fields[matches[0]] is not None:
                 return self.fields[matches[0]]
         return None
@@ -133,7 +137,7 @@ class Record:
 
     @property
     def references(self) -> tuple[str, ...]:
-        return self.texts(self.get(REFERENCE_FIELDS))
+        return self.texts(self.get(REFERENCE_FIELDS)) if self.fields else ()
 
     def id_or(self, index: int) -> str | int:
         value = self.get(["id"])

@@ -91,14 +91,22 @@ def held(items: Iterable[_Item], path: str | Path, content: Callable[[_Item], An
     """What a command keeps all at once. A small gzipped file can hold more than any memory."""
     characters = 0
     for count, item in enumerate(items, 1):
-        value = content(item)
-        characters += sum(map(length_hint, value.values())) if isinstance(value, dict) else length_hint(value)
+        characters += _length(content(item))
         if count > MAX_HELD_ROWS or characters > MAX_HELD_LENGTH:
             raise InputError(
                 f"{display_name(path)} has over {MAX_HELD_ROWS:,} rows or {MAX_HELD_LENGTH:,} characters, which is too "
                 "much to hold at once. Split it, or take a sample. Training and jobs with --output stream any size."
             )
         yield item
+
+
+def _length(value: Any) -> int:
+    """In characters, or in token ids."""
+    if isinstance(value, dict):
+        return sum(map(_length, value.values()))
+    if isinstance(value, list) and value and not isinstance(value[0], int | float):
+        return sum(map(_length, value))
+    return length_hint(value)
 
 
 def require_field(record: Record, field: str | None) -> None:

@@ -37,6 +37,14 @@ class _Header(NamedTuple):
     spaced: bool
     """Whether a space follows each delimiter. Otherwise a text's leading space is part of it."""
 
+    @property
+    def named(self) -> int:
+        return sum(map(bool, self.names))
+
+    @property
+    def repeated(self) -> frozenset[str]:
+        return frozenset(name for name, count in Counter(self.names).items() if count > 1)
+
 
 def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter: str) -> Iterator[Record | InputError]:
     """The rows under the header that names one of the `wanted` columns."""
@@ -45,7 +53,7 @@ def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter:
     header = _find_header(path, top, wanted, delimiter)
     below = header.line - top[0][0] + 1
     sound(top[below - 1][1])
-    folded = [*map(fold, header.names)]
+    folded, repeated = [*map(fold, header.names)], header.repeated
     has_json = not _JSON_CELLS.keys().isdisjoint(folded)
     last_named = max(column for column, name in enumerate(header.names) if name)
 
@@ -68,7 +76,7 @@ def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter:
             )
         fields = {name: _value(name, cell, path, number) for name, cell in zip(header.names, cells, strict=True)}
         fields.pop("", None)
-        found = Record(line_place(path, number), number, fields)
+        found = Record(line_place(path, number), number, fields, repeated=repeated)
         return found.checked() if has_json else found
 
     for row in _split_rows(path, chain(top[below:], lines), header):
@@ -93,9 +101,12 @@ def _find_header(path: str | Path, top: list[tuple[int, str]], wanted: Sequence[
             f"{path}: no column {quoted(wanted, ' or ')} in the first {HEADER_WITHIN_LINES} lines, which begin "
             f"{seen[:200]!r}. Add a header, or choose a column with --field."
         )
-    header = max(headers, key=lambda header: len(familiar.intersection(map(fold, header.names))))
-    counts = Counter(header.names)
-    if repeated := [name for name, count in counts.items() if count > 1 and fold(name) in familiar]:
+    counts = [len(familiar.intersection(map(fold, header.names))) for header in headers]
+    header, *equals = (header for header, count in zip(headers, counts, strict=True) if count == max(counts))
+    if header.named == 1:
+        # That may be a title, such as "References". A line with spaces after its commas is more likely a sentence.
+        header = next((other for other in equals if other.named > 1 and not other.spaced), header)
+    if repeated := sorted(name for name in header.repeated if fold(name) in {*familiar, "control"}):
         raise InputError(f"{line_place(path, header.line)}: two columns are named '{repeated[0]}'. Rename one.")
     return header
 
@@ -106,9 +117,11 @@ def _split_rows(
     """Each row's number, its cells, and the lines that it takes."""
     taken, put_back = list[tuple[int, str]](), list[tuple[int, str]]()
 
-    def texts() -> Iterator[str]:
+    def texts(length: int = 0) -> Iterator[str]:
         while numbered := put_back.pop() if put_back else next(lines, None):
             taken.append(numbered)
+            if (length := length + len(numbered[1])) > MAX_LINE_LENGTH + len("\n"):
+                raise csv.Error(f"the row passes the limit of {MAX_LINE_LENGTH:,} characters")
             yield numbered[1]
 
     while line := next(texts(), None):
@@ -117,7 +130,7 @@ def _split_rows(
         elif len(header.names) == 1 and line[0] != '"' and line.count(",") == line.count(", ") > 0:
             # Where tables have semicolons, a comma gets no quotes, and the header of one column does not show that.
             line = '"' + line.removesuffix("\n").replace('"', '""') + '"'
-        number, row = taken[0][0], chain([line], texts())
+        number, row = taken[0][0], chain([line], texts(len(taken[0][1])))
         try:
             cells = next(csv.reader(row, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True))
         except csv.Error as error:
