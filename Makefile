@@ -1,5 +1,6 @@
 # Every target does its own set-up. DATA is a folder of corpora for the benchmarks: see docs/benchmarks.md.
-PYTHON ?= python3
+# Ray, which the tests need, has no build for a Python newer than the one in .python-version.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 BENCH_OPTIONS := $(if $(DATA),--data $(DATA))
 

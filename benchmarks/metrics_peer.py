@@ -60,7 +60,7 @@ def rouge() -> Scorer:
 
     scorer = RougeScorer(["rouge1", "rouge2", "rougeLsum", "rougeL"])
     return lambda outputs, references: statistics.fmean(
-        scores["rougeL"].fmeasure for scores in map(scorer.score, references, outputs)
+        scores["rougeL"].fmeasure for scores in map(scorer.score, references, outputs, strict=True)
     )
 
 

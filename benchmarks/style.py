@@ -44,7 +44,7 @@ def deletion(model: pw.StyleModel, texts: list[str], turns: int) -> list[str]:
         return [len(one.left) for one in delete(classifier, *styles.read(sentences), sources, ALPHA, budgets)]
 
     some = slice(0, None, max(1, len(sentences) // NAIVE))
-    naive = lambda: [*map(singly, sentences[some], sources[some])]  # noqa: E731
+    naive = lambda: [*map(singly, sentences[some], sources[some], strict=True)]  # noqa: E731
     assert naive() == together()[some]
     taken = harness.medians(
         {"naive": functools.partial(harness.seconds, naive), "ours": functools.partial(harness.seconds, together)},

@@ -71,6 +71,6 @@ def targets(data: Path, parser: Annotator, chosen: slice) -> dict[str, list[tupl
         "pos": with_sentences(map(_tags, tagged), tagged),
         "tree": with_sentences(trees(tagged), tagged),
         "span": with_sentences(map(_span, spanned), spanned),
-        "semantic+pos": with_sentences(map(operator.or_, meanings, map(_tags, composed)), composed),
-        "semantic+tree": with_sentences(map(operator.or_, meanings, trees(composed)), composed),
+        "semantic+pos": with_sentences(map(operator.or_, meanings, map(_tags, composed), strict=True), composed),
+        "semantic+tree": with_sentences(map(operator.or_, meanings, trees(composed), strict=True), composed),
     }

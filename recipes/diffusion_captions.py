@@ -17,7 +17,7 @@ METRICS = ("bleu", "rouge-l", "cider")
 
 def cells(texts: list[str], references: list[str]) -> list[str]:
     scores = pw.evaluate(texts, METRICS, references=references)
-    exact = 100 * sum(map(str.__eq__, texts, references)) / len(texts)
+    exact = 100 * sum(map(str.__eq__, texts, references, strict=True)) / len(texts)
     return [*(tables.interval(scores[name], ".1f" if name == "bleu" else ".2f") for name in METRICS), f"{exact:.0f}"]
 
 

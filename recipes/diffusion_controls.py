@@ -59,7 +59,7 @@ def parser_table(data: Path, out: Path) -> None:
     tables.header("Parser", f"Labelled F1 on {len(wanted)} test sentences of GUM")
     for name in (out / "parser", "en_core_web_sm"):
         found = pw.annotator(name).trees(" ".join(tree.words) for tree in wanted)
-        matched, total = np.sum([*map(bracket_counts, found, wanted)], 0)
+        matched, total = np.sum([*map(bracket_counts, found, wanted, strict=True)], 0)
         tables.row([Path(name).name, f"{100 * matched / total:.1f}"])
 
 

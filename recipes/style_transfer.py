@@ -100,7 +100,7 @@ def table(data: Path, corpus: str, out: Path, split: str) -> None:
             tables.interval(score, ".1f") if key in ("Accuracy", "BLEU") else f"{score.value:.3g}"
             for key, score in found.items()
         ]
-        unchanged = 100 * sum(map(str.__eq__, outputs, asked.texts)) / len(outputs)
+        unchanged = 100 * sum(map(str.__eq__, outputs, asked.texts, strict=True)) / len(outputs)
         tables.row([name, *cells, f"{unchanged:.0f}"])
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import penwright as pw
+import penwright.engine.hub
 from penwright.cli import main
 
 

@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from penwright.data.controls import Controls, stated
 from penwright.decoding.jobs import fresh_seed, sample_randoms
@@ -26,7 +26,6 @@ from penwright.options import FOR_EACH_PROMPT, GAP, GenerateKeywords, GenerateOp
 from penwright.prompts import prompts_of
 from penwright.records import Generation, Prompt
 
-_Item = TypeVar("_Item")
 _CANDIDATES = 32
 _NOT_FOR_DIFFUSION = ("stop", "end_tokens", "chat", "logprobs", "candidates", "to")
 
@@ -104,7 +103,7 @@ class DiffusionModel:
 
     def stream(
         self, prompt: Prompt | None = None, strategy: str | AnyStrategy = "auto", **options: Unpack[GenerateKeywords]
-    ) -> "Steps[str]":
+    ) -> Steps[str]:
         """As `Model.stream`. No word is final before the last step, so the text comes in one piece."""
         steps = self.watch(prompt, strategy, **options)
 
@@ -118,7 +117,7 @@ class DiffusionModel:
 
     def watch(
         self, prompt: Prompt | None = None, strategy: str | AnyStrategy = "auto", **options: Unpack[GenerateKeywords]
-    ) -> "Steps[list[str]]":
+    ) -> Steps[list[str]]:
         """Yield one text's drafts as it is denoised, each as pieces that keep their places from one to the next.
 
         Where several widths of gap or several candidates are tried, the drafts come once the best is known.
@@ -259,13 +258,13 @@ def _chosen(steps: Iterator[Generation | None], chooser: MBR, samples: int) -> I
             candidates = []
 
 
-class Steps(Iterator[_Item]):
+class Steps[Item](Iterator[Item]):
     """Once they run out, `result` holds the whole `Generation`."""
 
     result: Generation | None = None
 
-    def __init__(self, items: Iterator[_Item]) -> None:
+    def __init__(self, items: Iterator[Item]) -> None:
         self._items = items
 
-    def __next__(self) -> _Item:
+    def __next__(self) -> Item:
         return next(self._items)

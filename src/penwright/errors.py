@@ -62,7 +62,7 @@ def opening(what: str) -> Iterator[None]:
     """Round the reading of files that penwright stored, any of which may be missing or damaged."""
     try:
         yield
-    except (ModelError, MissingExtraError):
+    except ModelError, MissingExtraError:
         raise
     except Exception as error:  # Each library fails in its own way, and tokenizers with a bare Exception.
         raise ModelError(f"Cannot open {what}: {error!s:.200}") from error

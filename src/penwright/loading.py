@@ -2,7 +2,7 @@
 
 import functools
 import os
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from transformers import PreTrainedModel
@@ -20,7 +20,7 @@ from penwright.style import STYLE_FOLDER
 from penwright.style.system import Styles
 from penwright.style_model import StyleModel
 
-AnyModel: TypeAlias = Model | DiffusionModel | StyleModel
+AnyModel = Model | DiffusionModel | StyleModel
 
 
 def load(

@@ -106,7 +106,7 @@ def repeated(labels: Tensor, n: int) -> Tensor:
 
 def picked_log_probs(logits: Tensor, picks: Tensor) -> Tensor:
     """`logits.log_softmax(-1).gather(-1, picks)` in at least float32, for [tokens, vocabulary] logits."""
-    picked: Tensor = _Picked.apply(logits, picks)  # type: ignore[no-untyped-call]
+    picked: Tensor = _Picked.apply(logits, picks)
     return picked
 
 

@@ -39,7 +39,7 @@ class Model:
         engine: Engine,
         tokenizer: Any,
         traits: Traits,
-        opener: Callable[[str], "Model"],
+        opener: Callable[[str], Model],
         projection: Projection | None = None,
     ) -> None:
         """`opener` loads another model that a strategy names, the way this one was loaded."""
@@ -116,7 +116,7 @@ class Model:
         settings = self._options(options)
         return self._plan(as_prompts(prompts), parse_strategy(strategy), settings)
 
-    def begin(self, find: Callable[[Any], "Model"] | None = None) -> Run:
+    def begin(self, find: Callable[[Any], Model] | None = None) -> Run:
         """A run, whose jobs can share forward passes. With `find`, no model that a strategy names is ever loaded."""
         if self._steps_asked >= _WORTH_COMPILING:
             self.warm_up()
@@ -154,7 +154,7 @@ class Model:
     def is_tuned_for_chat(self) -> bool:
         return self.prompts.is_tuned_for_chat(self.traits.end_tokens)
 
-    def companion(self, other: "str | Model") -> "Model":
+    def companion(self, other: str | Model) -> Model:
         """A second model for a strategy to consult, which must read the same tokens."""
         model = self._open(other) if isinstance(other, str) else other
         if model.tokenizer.get_vocab() != self.tokenizer.get_vocab():

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 RESULT_FORMAT = 1
 """The version of the JSON that `Generation.to_json` writes."""
 
-Message: TypeAlias = Mapping[str, Any]
-Prompt: TypeAlias = str | Sequence[int] | Sequence[Message]
-StopReason: TypeAlias = Literal["end", "length", "stop"]
+type Message = Mapping[str, Any]
+type Prompt = str | Sequence[int] | Sequence[Message]
+StopReason = Literal["end", "length", "stop"]
 
 
 class Asked(NamedTuple):

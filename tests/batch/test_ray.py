@@ -34,7 +34,7 @@ def isolated():
     prefix = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec"]
     try:
         subprocess.run([*prefix, "ip link set lo up"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         pytest.skip("Ray is run only in a network namespace with nothing but loopback, and none can be made here.")
     started = []
     # Ray's sockets need a short path.

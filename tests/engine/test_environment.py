@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from mock_hub import NAME, Hub
 
 from penwright.engine.compiled import kernel_cache
 from penwright.engine.cores import usable_cores, usable_memory
@@ -117,3 +118,12 @@ def test_a_user_without_a_home_starts_no_builder_and_leaves_no_files(tmp_path, m
     with pytest.warns(UserWarning, match="Set PENWRIGHT_CACHE"), kernel_cache._building(kernel_cache._folder()):
         pass
     assert (kernel_cache._builders, list(tmp_path.iterdir())) == ([], [])
+
+
+def test_a_huge_timeout_for_the_hub_means_none(tiny_folder, tmp_path):
+    script = f"from penwright.engine.hub import Repository; print(Repository({NAME!r}, None).commit)"
+    with Hub() as hub:
+        commit = hub.push(tiny_folder("gpt2"))
+        settings = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_ETAG_TIMEOUT": str(10**10)}
+        assert run(script, **settings) == [commit]
+        hub.shutdown()

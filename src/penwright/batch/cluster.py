@@ -46,7 +46,7 @@ class Ray:
                 f"Ray Data cannot use the address {self.address!r:.80}. On a node, give HOST:PORT or auto."
             )
 
-    def outcomes(self, job: Job, identity: Identity, requests: Iterable[Request]) -> Generator[Outcome, None, None]:
+    def outcomes(self, job: Job, identity: Identity, requests: Iterable[Request]) -> Generator[Outcome]:
         """In the order of the rows. Ray is not started if there are none."""
         if (device := job.loading.get("device", "auto")) not in ("auto", "cpu", "cuda"):
             raise OptionError(f"Each actor gets its own GPU, so the device is auto, cpu or cuda, not {device!r}.")

@@ -34,7 +34,7 @@ class Job:
     options: GenerateKeywords
     loading: Mapping[str, Any]
     """The options of `penwright.load`."""
-    load: Callable[[], "AnyModel"]
+    load: Callable[[], AnyModel]
     """Opens that model with those options. Each of Ray's actors calls it."""
 
     def __post_init__(self) -> None:

@@ -72,7 +72,7 @@ def generate_file(
         raise OptionError(f"generate_file knows a model by its files. Give its name or folder, not {model!r:.60}.")
     name, how = os.fspath(model), dict(loading or {})
 
-    def load() -> "AnyModel":
+    def load() -> AnyModel:
         import penwright.loading
 
         return penwright.loading.load(name, **how)

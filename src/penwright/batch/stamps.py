@@ -87,7 +87,7 @@ def _stamps(journal: Journal, identity: Identity) -> Iterator[tuple[int, _Stamp 
                 yield (number := number + 1), stamp
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         cause = f"its line {number + 1} is no result of this job" if number else "holds no job to resume"
         raise InputError(f"{journal.path} already exists, and {cause}. {_WAY_OUT}") from None
 

@@ -33,7 +33,7 @@ def chunks_of(requests: Iterable[Request], rows: int) -> Iterator[list[Request]]
     return batches(requests, lambda request: max(share, request.weight), share * rows)
 
 
-def in_this_process(job: Job, identity: Identity, requests: Iterable[Request]) -> Generator[Outcome, None, None]:
+def in_this_process(job: Job, identity: Identity, requests: Iterable[Request]) -> Generator[Outcome]:
     worker = Worker(job, identity)
     for chunk in chunks_of(requests, max(_CHUNK_ROWS, _BATCHES_IN_CHUNK * (job.checked_options.batch_size or 0))):
         yield from worker.outcomes(chunk)
@@ -51,7 +51,7 @@ class Worker:
         fit = [request for request in chunk if not request.flaw]
         try:
             results = self._start(fit)
-        except (InputError, OptionError):
+        except InputError, OptionError:
             refused |= {request.number: refusal for request in fit if (refusal := self._refusal(request))}
             fit = [request for request in fit if request.number not in refused]
             results = self._start(fit)
@@ -60,7 +60,7 @@ class Worker:
             yield Outcome(request, failure=refused[request.number]) if request.number in refused else next(made)
 
     @functools.cached_property
-    def _model(self) -> "AnyModel":
+    def _model(self) -> AnyModel:
         model = self._job.load()
         if self._job.identity() != self._identity:
             raise ModelError(

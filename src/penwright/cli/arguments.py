@@ -36,7 +36,7 @@ class InputArguments:
     encoding: str = "utf-8"
     """The files' encoding."""
 
-    def read(self, typed: Sequence[str] = ()) -> list["Row"]:
+    def read(self, typed: Sequence[str] = ()) -> list[Row]:
         """The rows of the file, or the prompts typed on the command line as rows."""
         from penwright.data import Row
 
@@ -52,7 +52,7 @@ class InputArguments:
             return rows
         raise InputError(f"{self._name} has no prompts.")
 
-    def scan(self, typed: Sequence[str] = ()) -> Iterable["Row | InputError"]:
+    def scan(self, typed: Sequence[str] = ()) -> Iterable[Row | InputError]:
         """The same rows as a stream, in which a bad row's error takes its place."""
         from penwright.data import scan_rows
 
@@ -62,7 +62,7 @@ class InputArguments:
         return scan_rows(self.input, field=self.field, encoding=self.encoding)
 
     @contextlib.contextmanager
-    def naming_lines(self, rows: Sequence["Row"]) -> Iterator[None]:
+    def naming_lines(self, rows: Sequence[Row]) -> Iterator[None]:
         """Let a complaint about one of these rows say where in the file it is."""
         try:
             yield
@@ -75,7 +75,7 @@ class InputArguments:
     def files(self) -> list[str]:
         return [name for name in (self.input, self.target) if name is not None]
 
-    def _rows(self, path: str) -> list["Row"]:
+    def _rows(self, path: str) -> list[Row]:
         from penwright.data import read_rows
         from penwright.data.corpora import read_sources
         from penwright.data.rows import held
@@ -114,7 +114,7 @@ class DecodingArguments:
     chat: Annotated[bool | None, Parameter(negative="--no-chat")] = None
     """Send plain text as a user's message. By default, yes if the model is tuned for chat."""
 
-    def keywords(self) -> "GenerateKeywords":
+    def keywords(self) -> GenerateKeywords:
         """The options for `Model.generate`, checked before any model is loaded."""
         from penwright.options import GenerateOptions
 
@@ -138,14 +138,14 @@ class DiffusionArguments:
     fluency: float | None = None
     """The model's weight against the controls: less steers harder. By default 0.35 for pos and tree, else 0.03."""
 
-    def keywords(self) -> "GenerateKeywords":
+    def keywords(self) -> GenerateKeywords:
         """The options that all rows share, checked before any model is loaded."""
         from penwright.options import GenerateKeywords, GenerateOptions
 
         GenerateOptions(length=self.length, fluency=self.fluency)
         return GenerateKeywords(length=self.length, fluency=self.fluency, control=self._controls or None)
 
-    def read(self, typed: Sequence[str], source: InputArguments) -> tuple[list["Row"] | None, "GenerateKeywords"]:
+    def read(self, typed: Sequence[str], source: InputArguments) -> tuple[list[Row] | None, GenerateKeywords]:
         """The rows, and the options that go with them. None is for texts that start from nothing."""
         from penwright.data.controls import own_controls
         from penwright.options import require_gaps
@@ -170,7 +170,7 @@ class DiffusionArguments:
         options["image"] = [row.id for row in pictures]
         return [dataclasses.replace(row, value=rows[0].value if rows else "") for row in pictures], options
 
-    def scan(self, typed: Sequence[str], source: InputArguments) -> Iterable["Row | InputError"]:
+    def scan(self, typed: Sequence[str], source: InputArguments) -> Iterable[Row | InputError]:
         """The same rows, as a stream if they are those of --input."""
         return (self.read(typed, source)[0] or ()) if self.infill or self.image else source.scan(typed)
 
@@ -227,7 +227,7 @@ class LoadingArguments:
     allow_pickle: bool = False
     """Open pickled weights, which can run code."""
 
-    def load(self, name: str) -> "AnyModel":
+    def load(self, name: str) -> AnyModel:
         with importing_torch():
             from penwright.loading import load
 

@@ -111,7 +111,7 @@ def compare(
         _show(found)
 
 
-def _show(found: "Comparison") -> None:
+def _show(found: Comparison) -> None:
     from penwright.cli.tables import score_cells, show_signatures, show_table, show_text
     from penwright.report.repeats import split_repeats
 

@@ -64,14 +64,14 @@ def evaluate(
         _show(ours, theirs, copy)
 
 
-def _to_json(estimate: "Estimate", baseline: "Estimate | None", copy: "Estimate | None") -> dict[str, Any]:
+def _to_json(estimate: Estimate, baseline: Estimate | None, copy: Estimate | None) -> dict[str, Any]:
     row = asdict(estimate.score) | ({"copy": asdict(copy.score)} if copy else {})
     if baseline:
         row |= {"baseline": asdict(baseline.score), "difference": asdict(estimate.versus(baseline))}
     return row
 
 
-def _show(ours: Mapping[str, "Estimate"], theirs: Mapping[str, "Estimate"], copy: Mapping[str, "Estimate"]) -> None:
+def _show(ours: Mapping[str, Estimate], theirs: Mapping[str, Estimate], copy: Mapping[str, Estimate]) -> None:
     from penwright.cli.tables import Cells, score_cells, show_signatures, show_table
     from penwright.metrics.input_copied import COPY
 

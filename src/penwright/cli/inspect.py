@@ -69,7 +69,7 @@ def inspect(
         _show(found)
 
 
-def _show(found: "Inspection") -> None:
+def _show(found: Inspection) -> None:
     from rich.progress_bar import ProgressBar
 
     from penwright.cli.tables import Cells, show_table

@@ -2,21 +2,19 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress, ProgressColumn
 
-_Item = TypeVar("_Item")
 
-
-def with_progress(items: Iterable[_Item], total: int, description: str) -> Iterator[_Item]:
+def with_progress[Item](items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
     """Show a progress bar while `items` are consumed, if standard error is a terminal."""
     with counting_bar(description) as bar:
         yield from bar.track(items, total=total)
 
 
-def counting_bar(description: str) -> "Progress":
+def counting_bar(description: str) -> Progress:
     from rich import progress
 
     return progress_bar(
@@ -24,7 +22,7 @@ def counting_bar(description: str) -> "Progress":
     )
 
 
-def progress_bar(*columns: "ProgressColumn") -> "Progress":
+def progress_bar(*columns: ProgressColumn) -> Progress:
     """These columns and the time left, shown only if standard error is a terminal."""
     from rich import progress
     from rich.console import Console

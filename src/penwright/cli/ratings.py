@@ -27,7 +27,7 @@ def ratings(*sheet: Path, key: Path | None = None, encoding: str = "utf-8", json
         _show(found)
 
 
-def _show(found: "Ratings") -> None:
+def _show(found: Ratings) -> None:
     from penwright.cli.tables import Cells, score_cells, show_signatures, show_table
 
     for aspect, scores in found.scores.items():

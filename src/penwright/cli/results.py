@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from penwright.data import Row
 
 
-def of_rows(results: Iterable[Generation], rows: Sequence["Row"], samples: int, doing: str) -> Iterator[Generation]:
+def of_rows(results: Iterable[Generation], rows: Sequence[Row], samples: int, doing: str) -> Iterator[Generation]:
     """With their rows' ids and references, under a progress bar."""
     total = len(rows) * samples
     for index, result in enumerate(with_progress(results, total, doing) if total > 1 else results):
@@ -47,7 +47,7 @@ def deliver(results: Iterable[Generation], destination: OutputArguments) -> None
 
 
 def run_as_job(
-    job: "Job", requests: Iterable["Request"], source: InputArguments, destination: OutputArguments, doing: str
+    job: Job, requests: Iterable[Request], source: InputArguments, destination: OutputArguments, doing: str
 ) -> None:
     """Bad rows are told as they are met, and make the command fail once the rest are done."""
     from penwright.batch import Ray, run_job
@@ -70,7 +70,7 @@ def run_as_job(
 
 
 class _Reporter:
-    def __init__(self, bar: "Progress", output: Path, *, echo: TextIO | None) -> None:
+    def __init__(self, bar: Progress, output: Path, *, echo: TextIO | None) -> None:
         self._bar, self._task, self._output, self._echo = bar, bar.add_task("", total=None), output, echo
 
     def count(self, source: InputArguments) -> None:

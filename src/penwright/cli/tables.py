@@ -1,7 +1,6 @@
 """Tables of scores for the terminal. Cells are `Text`, so nothing in a name is read as markup."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -13,7 +12,7 @@ from penwright.metrics import Difference
 from penwright.records import Score
 from penwright.report.numbers import decimals, interval, joint_signature
 
-Cells: TypeAlias = Sequence[RenderableType]
+type Cells = Sequence[RenderableType]
 
 _UNLIMITED = 10_000
 

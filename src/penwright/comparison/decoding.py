@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, cast
 
 from penwright.comparison.results import System
 from penwright.comparison.settings import Setting
@@ -16,8 +16,8 @@ from penwright.records import Generation, Prompt
 if TYPE_CHECKING:
     from penwright.loading import AnyModel
 
-ModelOrName: TypeAlias = "AnyModel | str | os.PathLike[str]"
-Progress: TypeAlias = Callable[[Iterable[Generation], int, str], Iterable[Generation]]
+type ModelOrName = AnyModel | str | os.PathLike[str]
+type Progress = Callable[[Iterable[Generation], int, str], Iterable[Generation]]
 
 _TRACED = 3
 """A diffusion run keeps the drafts of this many texts, for the report."""
@@ -30,20 +30,20 @@ class Decoding:
     prompts: Sequence[Prompt]
     settings: Sequence[Setting]
     options: GenerateKeywords
-    load: "Callable[[str], AnyModel] | None"
+    load: Callable[[str], AnyModel] | None
     progress: Progress
     must_infill: bool
     taken: set[str] = field(default_factory=set)
     """The settings that some model has rehearsed."""
     has_infilled: bool = False
 
-    def open(self, source: ModelOrName) -> "AnyModel":
+    def open(self, source: ModelOrName) -> AnyModel:
         from penwright.loading import load
 
         gc.collect()  # A model's weights hang on reference cycles, so dropping it does not free them.
         return (self.load or load)(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
 
-    def rehearse(self, model: "AnyModel") -> Generation:
+    def rehearse(self, model: AnyModel) -> Generation:
         """Meet every mistake and every one-time cost, such as calibration, before the clock starts."""
         if self.must_infill and model.kind != "diffusion":
             raise OptionError(f"infill does not apply to {model.name}, which is not a diffusion run.")
@@ -60,7 +60,7 @@ class Decoding:
         self.has_infilled |= model.kind == "diffusion" and any(GAP.search(str(prompt)) for prompt in self.prompts)
         return trial
 
-    def decode(self, model: "AnyModel", label: str) -> list[System]:
+    def decode(self, model: AnyModel, label: str) -> list[System]:
         systems = []
         for name, strategy, sweep, varied in self._settings_of(model):
             results = model.generate_lazily(self.prompts, strategy, **self.options)
@@ -83,7 +83,7 @@ class Decoding:
             )
         return systems
 
-    def _settings_of(self, model: "AnyModel") -> list[Setting]:
+    def _settings_of(self, model: AnyModel) -> list[Setting]:
         return [setting for setting in self.settings if model.takes(setting.strategy)]
 
     def _first(self, count: int) -> GenerateKeywords:

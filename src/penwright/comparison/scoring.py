@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from penwright.comparison.results import System, prompt_text
 from penwright.data import Example
@@ -18,7 +18,7 @@ from penwright.records import Generation, Prompt
 if TYPE_CHECKING:
     from penwright.model import Model
 
-Named: TypeAlias = Mapping[str, Metric]
+type Named = Mapping[str, Metric]
 
 OPEN_ENDED_METRICS = ("diversity", "gen-ppl", "coherence", "length")
 TASK_METRICS = ("chrf", "bleu", "rouge-l", "length")
@@ -53,7 +53,7 @@ def open_judges(metrics: Named, prompts: Sequence[Prompt], references: Sequence[
             measure([[stand_in] * copies], metric)
 
 
-def continuations(texts: Sequence[str], prompts: Sequence[Prompt], like: System, model: "Model | None") -> list[str]:
+def continuations(texts: Sequence[str], prompts: Sequence[Prompt], like: System, model: Model | None) -> list[str]:
     """Human texts as if the model had written them, cut to as many tokens as it was allowed: length moves scores."""
     cut, whole = [], with_spaces_restored(_sources(like, prompts), texts)
     if model is None:  # A diffusion run ends its texts where it sees fit.

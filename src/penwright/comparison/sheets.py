@@ -6,7 +6,7 @@ import unicodedata
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from penwright.comparison.results import Comparison, prompt_text
 from penwright.data import check_writable, read_records, write_csv, write_jsonl
@@ -28,7 +28,7 @@ class Item(NamedTuple):
     system: str
 
 
-Marks: TypeAlias = Mapping[Item, float]
+type Marks = Mapping[Item, float]
 """One rater's ratings of one aspect."""
 
 

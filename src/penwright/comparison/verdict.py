@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
 from penwright.metrics import Estimate, Metric
 from penwright.metrics.estimates import MIN_EXAMPLES
 
-Measured: TypeAlias = Mapping[str, Estimate]
+type Measured = Mapping[str, Estimate]
 
 _TRAITS = ("diversity", "gen-ppl", "coherence")
 """The metrics on which a continuation should match human text, and not exceed it."""

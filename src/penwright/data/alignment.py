@@ -2,13 +2,12 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
 
 from penwright.data.lines import display_name
 from penwright.data.record import Record
 from penwright.errors import InputError
 
-Joined: TypeAlias = tuple[Record, ...]
+type Joined = tuple[Record, ...]
 
 
 def aligned(names: Sequence[str], files: Sequence[Iterator[Record]]) -> Iterator[Joined]:

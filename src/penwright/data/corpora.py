@@ -4,7 +4,7 @@ import os
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from penwright.data.alignment import aligned
 from penwright.data.lines import display_name
@@ -17,7 +17,7 @@ _SOURCE_FIELDS = ("source", "prompt")
 _TARGET_FIELDS = ("target", "completion", "response", *REFERENCE_FIELDS)
 _TEXT_FIELDS = ("messages", "text", *_SOURCE_FIELDS)
 
-Rows: TypeAlias = str | os.PathLike[str] | Iterable[Any]
+type Rows = str | os.PathLike[str] | Iterable[Any]
 """A file's name, or what its rows would be."""
 
 
@@ -40,7 +40,7 @@ class Dialogue:
     messages: Sequence[Message]
 
 
-Item: TypeAlias = Document | Pair | Dialogue
+type Item = Document | Pair | Dialogue
 
 
 def read_corpus(

@@ -129,7 +129,7 @@ class _Tally(NamedTuple):
     checksum: int = 0
     size: int = 0
 
-    def after(self, data: bytes) -> "_Tally":
+    def after(self, data: bytes) -> _Tally:
         return _Tally(zlib.crc32(data, self.checksum), (self.size + len(data)) % 2**32)
 
     @property

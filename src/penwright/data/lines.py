@@ -10,14 +10,14 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeAlias, cast
+from typing import BinaryIO, Literal, cast
 
 from penwright.errors import InputError, OptionError
 
 MAX_LINE_LENGTH = 10_000_000
 """In characters: about three times the length of War and Peace."""
 
-Lines: TypeAlias = Iterator[tuple[int, str]]
+type Lines = Iterator[tuple[int, str]]
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _STATES_UTF_8 = re.compile(rb'\xef\xbb\xbf|\{"format": \d+,')

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 from penwright.errors import InputError
 from penwright.records import Message, Prompt
@@ -16,13 +16,10 @@ MAX_NESTING = 100
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-_Arguments = ParamSpec("_Arguments")
-_Read = TypeVar("_Read")
 
-
-def attempt(
-    read: Callable[_Arguments, _Read], *arguments: _Arguments.args, **options: _Arguments.kwargs
-) -> _Read | InputError:
+def attempt[**Arguments, Read](
+    read: Callable[Arguments, Read], *arguments: Arguments.args, **options: Arguments.kwargs
+) -> Read | InputError:
     """What `read` gives, or else its complaint, so that one bad row does not end a stream of them."""
     try:
         return read(*arguments, **options)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 from operator import length_hint
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from penwright.data.json_files import MAX_DOCUMENT_LENGTH, read_json_document, read_json_lines
 from penwright.data.lines import (
@@ -27,7 +27,6 @@ from penwright.records import Prompt
 
 MAX_HELD_ROWS, MAX_HELD_LENGTH = 3_000_000, 1_000_000_000
 
-_Item = TypeVar("_Item")
 _PROMPT_FIELDS = ("prompt", "text", "messages")
 _OBJECT_LINE = re.compile(r'\s*\{\s*".*\}\s*$')
 _RESULT_LINE = re.compile(r'\{"format": ?\d+,')
@@ -80,14 +79,14 @@ def _rows(
         yield record if isinstance(record, InputError) else attempt(row, index, record)
 
 
-def _raising(items: Iterable[_Item | InputError]) -> Iterator[_Item]:
+def _raising[Item](items: Iterable[Item | InputError]) -> Iterator[Item]:
     for item in items:
         if isinstance(item, InputError):
             raise item
         yield item
 
 
-def held(items: Iterable[_Item], path: str | Path, content: Callable[[_Item], Any]) -> Iterator[_Item]:
+def held[Item](items: Iterable[Item], path: str | Path, content: Callable[[Item], Any]) -> Iterator[Item]:
     """What a command keeps all at once. A small gzipped file can hold more than any memory."""
     characters = 0
     for count, item in enumerate(items, 1):

@@ -62,7 +62,7 @@ def read_table(path: str | Path, lines: Lines, wanted: Sequence[str], delimiter:
             sound(line)
         stripped = [cell.strip() for cell in cells]
         is_empty_text = cells == [""] and len(header.names) == 1
-        if last_named > 0 and len(cells) == len(folded) and all(map(_is_named, stripped, folded)):
+        if last_named > 0 and len(cells) == len(folded) and all(map(_is_named, stripped, folded, strict=True)):
             return None
         if not (any(stripped) or is_empty_text):
             # This is also how a spreadsheet saves a row whose texts are empty, unless rows have ids.

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import regex
@@ -37,7 +36,7 @@ class History:
         return bool(_JOINED.fullmatch(before[-1:] + self.decode((*last, token))[len(before) :][:1]))
 
 
-Filter: TypeAlias = Callable[[Floats, History], Floats | None]
+type Filter = Callable[[Floats, History], Floats | None]
 """Changes the scores in place, or returns new ones. Minus infinity bans a token."""
 
 

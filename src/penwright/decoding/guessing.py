@@ -6,14 +6,13 @@ the very one that a token at a time would give.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from penwright.decoding.tree import Hypothesis, Tree
 from penwright.engine.frontier import Floats
 
-Chooser: TypeAlias = Callable[[Floats, np.random.Generator], int | np.integer]
+type Chooser = Callable[[Floats, np.random.Generator], int | np.integer]
 
 _GUESSES = 7
 _PLAIN_START = 4
@@ -39,7 +38,9 @@ async def follow(tree: Tree, choose: Chooser, random: np.random.Generator, *, ma
     return hypothesis
 
 
-async def _guess(guesser: Tree, line: list[Hypothesis], most: int, choose: Chooser, random: np.random.Generator) -> None:
+async def _guess(
+    guesser: Tree, line: list[Hypothesis], most: int, choose: Chooser, random: np.random.Generator
+) -> None:
     for _ in range(most):
         [logits] = await guesser.raw_logits(line[-1:])
         if not guesser.filter_leaves_a_token(line[-1], logits):

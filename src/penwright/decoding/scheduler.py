@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 from penwright.engine.frontier import Frontier
 
 Method = Literal["start", "extend", "logits"]
-_Result = TypeVar("_Result")
 
 
 @dataclass(slots=True)
@@ -19,17 +18,17 @@ class Call:
     method: Method
     item: Any
 
-    def __await__(self) -> Generator["Call", Any, Any]:
+    def __await__(self) -> Generator[Call, Any, Any]:
         return (yield self)
 
 
 @dataclass(eq=False)
-class Task(Generic[_Result]):
-    search: Coroutine[Call, Any, _Result]
+class Task[Result]:
+    search: Coroutine[Call, Any, Result]
     load: float
     """The share of a full batch that it takes up."""
     call: Call | None = None
-    result: _Result | None = None
+    result: Result | None = None
     error: Exception | None = None
     """Kept instead of raised, so that one search's failure need not end the others."""
 
@@ -47,25 +46,25 @@ class Task(Generic[_Result]):
         self.call, self.error = None, error
 
 
-class Batch(Generic[_Result]):
+class Batch[Result]:
     """The tasks that share forward passes. They join and leave between steps."""
 
     def __init__(self) -> None:
-        self.tasks: list[Task[_Result]] = []
+        self.tasks: list[Task[Result]] = []
         self.load = 0.0
 
-    def has_room(self, task: Task[_Result], capacity: float = 1) -> bool:
+    def has_room(self, task: Task[Result], capacity: float = 1) -> bool:
         return not self.tasks or self.load + task.load <= capacity + 1e-9
 
-    def add(self, task: Task[_Result]) -> None:
+    def add(self, task: Task[Result]) -> None:
         task.resume()
         self.tasks.append(task)
         self.load += task.load
 
-    def step(self) -> list[Task[_Result]]:
+    def step(self) -> list[Task[Result]]:
         """Returns the tasks that leave. Calls are answered in a search's own order, so that searches fall into step."""
         for method in get_args(Method):
-            groups: defaultdict[Frontier, list[Task[_Result]]] = defaultdict(list)
+            groups: defaultdict[Frontier, list[Task[Result]]] = defaultdict(list)
             for task in self.tasks:
                 if task.call is not None and task.call.method == method:
                     groups[task.call.frontier].append(task)
@@ -77,9 +76,9 @@ class Batch(Generic[_Result]):
         return over
 
 
-def run(tasks: Iterable[Task[_Result]]) -> Iterator[None]:
+def run[Result](tasks: Iterable[Task[Result]]) -> Iterator[None]:
     """Yield after every step, and raise the first failure. Waiting tasks take the room that finished ones leave."""
-    waiting, batch = iter(tasks), Batch[_Result]()
+    waiting, batch = iter(tasks), Batch[Result]()
     upcoming = next(waiting, None)
     try:
         while batch.tasks or upcoming:
@@ -97,7 +96,7 @@ def run(tasks: Iterable[Task[_Result]]) -> Iterator[None]:
             task.end()
 
 
-def _answer(method: Callable[[list[Any]], list[Any] | None], tasks: list[Task[_Result]]) -> None:
+def _answer[Result](method: Callable[[list[Any]], list[Any] | None], tasks: list[Task[Result]]) -> None:
     try:
         answers = method([task.call.item for task in tasks if task.call]) or [None] * len(tasks)
     except Exception as error:

@@ -35,7 +35,8 @@ def log_softmax(logits: Floats) -> Floats:
 
 
 def unit_rows(states: Floats) -> Floats:
-    unit: Floats = states / np.maximum(np.linalg.norm(states, axis=1, keepdims=True), np.float32(1e-12))
+    lengths: Floats = np.linalg.norm(states, axis=1, keepdims=True)
+    unit: Floats = states / lengths.clip(min=1e-12)
     return unit
 
 

@@ -1,7 +1,7 @@
 """How well a text fits its source, by the head that sequence-level contrast trains (An et al. 2022)."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 NO_HEAD = "This model has no similarity head. Train one with `penwright train cont`, or use beam search."
 
-Tokens: TypeAlias = tuple[int, ...]
+type Tokens = tuple[int, ...]
 
 
 class Projection(NamedTuple):
@@ -31,7 +31,7 @@ class Projection(NamedTuple):
 class Frame:
     """The special tokens round a target. Every text gets the same ones, so only its content sets it apart."""
 
-    def __init__(self, tokenizer: Any, traits: "Traits") -> None:
+    def __init__(self, tokenizer: Any, traits: Traits) -> None:
         self._tokenizer = tokenizer
         stated = (tokenizer.pad_token_id, tokenizer.bos_token_id, tokenizer.eos_token_id, traits.forced_first)
         self._special = {*stated, traits.start_token, *traits.end_tokens}

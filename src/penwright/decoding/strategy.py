@@ -5,7 +5,7 @@ import importlib.metadata
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -22,9 +22,7 @@ PLUGIN_GROUP = "penwright.plugins"
 MAX_WIDTH = 1024
 """The most hypotheses that one search may keep alive."""
 
-_Plugin = TypeVar("_Plugin", bound="type[Strategy] | Filter")
-_Found = TypeVar("_Found")
-_STRATEGIES: dict[str, type["Strategy"]] = {}
+_STRATEGIES: dict[str, type[Strategy]] = {}
 _FILTERS: dict[str, Filter] = {}
 
 
@@ -91,7 +89,7 @@ class Strategy(Options):
         """Return a finished hypothesis for each of `randoms`, which are the samples' own random generators."""
         raise OptionError(f"{type(self).__name__} has no search method.")
 
-    def resolve(self, situation: Situation) -> "Strategy":
+    def resolve(self, situation: Situation) -> Strategy:
         """The strategy that actually runs. Raises an OptionError if this one does not apply."""
         if situation.samples > 1 and not self.is_random:
             raise OptionError(
@@ -125,10 +123,10 @@ class Strategy(Options):
         return (*chosen, *self.filters)
 
 
-AnyStrategy: TypeAlias = Strategy | Sampler | Restyle
+type AnyStrategy = Strategy | Sampler | Restyle
 
 
-def register(plugin: _Plugin) -> _Plugin:
+def register[Plugin: type[Strategy] | Filter](plugin: Plugin) -> Plugin:
     """Let specs name a strategy class by its `name`, or a filter function by its own."""
     registry: dict[str, Any] = _STRATEGIES if isinstance(plugin, type) else _FILTERS
     name = getattr(plugin, "name", None) or getattr(plugin, "__name__", "")
@@ -160,7 +158,7 @@ def parse_any_strategy(spec: str | AnyStrategy) -> AnyStrategy:
     return strategy
 
 
-def _find(kind: str, registry: Mapping[str, _Found], name: str) -> _Found:
+def _find[Found](kind: str, registry: Mapping[str, Found], name: str) -> Found:
     if name not in registry:
         for entry in importlib.metadata.entry_points(group=PLUGIN_GROUP, name=name):
             register(entry.load())

@@ -55,7 +55,7 @@ class Host(Protocol):
         """Gives the mean and the deviation of each dimension of the model's final hidden state."""
 
     @property
-    def companion(self) -> Callable[[Any], "Host"]:
+    def companion(self) -> Callable[[Any], Host]:
         """Gives the host of a second model with the same vocabulary, from its name or from the loaded model."""
 
 
@@ -202,11 +202,11 @@ class Tree:
         tokens = hypothesis.tokens
         return tokens[:-1] if tokens and tokens[-1] in self.rules.end_tokens else tokens
 
-    def twin(self, host: Host | None = None, prompt: Sequence[int] | None = None) -> "Tree":
+    def twin(self, host: Host | None = None, prompt: Sequence[int] | None = None) -> Tree:
         """A tree with its own cache, which takes this one's hypotheses: on another model or prompt, if given."""
         return Tree(host or self.host, prompt or self.prompt, self.rules, continues=self._continues)
 
-    def guesser(self, left: int) -> "Tree | None":
+    def guesser(self, left: int) -> Tree | None:
         """This tree on a rough copy of the model, if that pays with `left` tokens to go.
 
         Take one hypothesis ahead on it, and then give this tree the whole line, each the child of the one before, to

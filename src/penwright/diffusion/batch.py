@@ -40,7 +40,7 @@ class Batch:
         """[tokens, ...] -> a view for each text."""
         return [values[start : start + n] for start, n in zip(self.starts.tolist(), self.lengths.tolist(), strict=True)]
 
-    def select(self, texts: Integers) -> tuple["Batch", Integers]:
+    def select(self, texts: Integers) -> tuple[Batch, Integers]:
         """Some of the texts, in their order here, and where their tokens lie here."""
         images = None if self.images is None else self.images[self.tensor(texts)]
         chosen = Batch(self.lengths[texts], [self.randoms[text] for text in texts], self.device, images)
@@ -48,7 +48,7 @@ class Batch:
 
     def draw(self, draws: Callable[[np.random.Generator, int], np.ndarray]) -> np.ndarray:
         """[tokens, ...], from a function of a text's generator and its length."""
-        return np.concatenate(list(map(draws, self.randoms, self.lengths.tolist())))
+        return np.concatenate(list(map(draws, self.randoms, self.lengths.tolist(), strict=True)))
 
     def uniform(self) -> np.ndarray:
         return self.draw(np.random.Generator.random)

@@ -116,7 +116,7 @@ class Uniform(Walk):
         )
         # With s = 0 the sum has no weight, and any floor will do.
         floor = torch.where(s > 0, moved_s / kept_s, 1)
-        log_ends, log_sum = _LogSum.apply(logits, torch.stack([clean, noised], 1), floor.float())  # type: ignore[no-untyped-call]
+        log_ends, log_sum = _LogSum.apply(logits, torch.stack([clean, noised], 1), floor.float())
         (log_clean, log_noised), is_same = log_ends.unbind(1), clean == noised
         true_total = kept_t * is_same + moved_t
         totals = (kept_t * log_noised.exp() + moved_t).log() - true_total.log()

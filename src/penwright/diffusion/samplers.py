@@ -19,7 +19,7 @@ class Sampler(Options):
     candidates: Annotated[int, Field(ge=1, le=1024)] | None = modifier(None)
     """Of so many texts, the one that best meets the controls is kept. By default 1 where gradients steer, else 32."""
 
-    known: ClassVar[dict[str, type["Sampler"]]] = {}
+    known: ClassVar[dict[str, type[Sampler]]] = {}
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -5,7 +5,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 import regex
@@ -17,7 +17,7 @@ from penwright.diffusion.words import Kind
 from penwright.engine.frontier import Integers, batches
 from penwright.errors import InputError
 
-Unit: TypeAlias = Literal["characters", "words", "subwords"]
+Unit = Literal["characters", "words", "subwords"]
 
 CHARACTERS_AT_ONCE = 1 << 18
 

@@ -6,7 +6,7 @@ import itertools
 import logging
 import platform
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import torch
 
@@ -21,8 +21,8 @@ from penwright.engine.rowwise import RowwiseModel, shadow
 from penwright.engine.shared import Network, SharedFrontier
 from penwright.errors import ModelError, OptionError
 
-Backend: TypeAlias = Literal["compiled", "graphed", "eager", "copying"]
-Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
+Backend = Literal["compiled", "graphed", "eager", "copying"]
+Precision = Literal["float32", "bfloat16", "int8"]
 
 BY_NAME_ONLY: tuple[Backend, ...] = ("graphed",)
 """Recording CUDA graphs is not verified on a GPU, so nobody gets it without asking."""

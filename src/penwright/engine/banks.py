@@ -5,7 +5,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from penwright.engine.rowwise import Side
 _SHORT = 63
 """Prompts up to this length all count as alike."""
 
-Room: TypeAlias = Callable[[int, int], tuple[int, int]]
+type Room = Callable[[int, int], tuple[int, int]]
 """From the lanes and slots that a bank needs to those that it is given."""
 
 
@@ -32,7 +32,7 @@ class Bank:
         self.address = object()
         """Changes when the tensors move."""
 
-    def admit(self, pool: "Pool") -> None:
+    def admit(self, pool: Pool) -> None:
         pool.bank, pool.lane = self, next(lane for lane in itertools.count() if lane not in self.pools)
         self.pools[pool.lane] = pool
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -27,7 +27,6 @@ PROJECTION_FILE = "projection.safetensors"
 DIFFUSION_TYPE = "penwright-diffusion"
 NOT_A_GENERATOR = "is a diffusion run, and this needs a model that writes from left to right."
 
-_Loaded = TypeVar("_Loaded")
 _OTHER_TASKS = ("ForMaskedLM", "Classification", "ForQuestionAnswering")
 _TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
@@ -155,9 +154,9 @@ class Checkpoint:
             raise ModelError(f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
         return model
 
-    def _open(
-        self, read: Callable[..., _Loaded], what: str, if_missing: type[Exception] = OSError, **options: Any
-    ) -> _Loaded:
+    def _open[Loaded](
+        self, read: Callable[..., Loaded], what: str, if_missing: type[Exception] = OSError, **options: Any
+    ) -> Loaded:
         """`if_missing` is the kind of error by which `read` shows that `what` it needs is not downloaded yet."""
         options["trust_remote_code"], repository = self.trust_remote_code, self._repository
         with self._explaining(), _without_conversion():

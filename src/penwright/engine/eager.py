@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,8 @@ from penwright.engine.inference import inference
 from penwright.engine.rowwise import Memory, RowwiseModel, Side
 from penwright.engine.shared import Span
 
-Stack: TypeAlias = Callable[[Tensor, Tensor, Memory], Tensor]
-Grid: TypeAlias = Callable[[range, int, int], tuple[range, int, int]]
+type Stack = Callable[[Tensor, Tensor, Memory], Tensor]
+type Grid = Callable[[range, int, int], tuple[range, int, int]]
 """From the lanes, the queries and the extent that a layout needs to those that it is given."""
 
 

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from penwright.engine.rowwise import RowwiseModel, first_position
 from penwright.engine.shared import Network, encode
 from penwright.errors import ModelError, OptionError
 
-Pooling: TypeAlias = Literal["mean", "cls", "max", "lasttoken"]
+Pooling = Literal["mean", "cls", "max", "lasttoken"]
 
 _POOL: dict[Pooling, Callable[[Floats], Floats]] = {
     "mean": lambda states: states.mean(0),
@@ -60,7 +60,7 @@ class EncoderJudge(Judge):
             self.warm_up()
 
     @classmethod
-    def for_sentences(cls, checkpoint: Checkpoint) -> "EncoderJudge":
+    def for_sentences(cls, checkpoint: Checkpoint) -> EncoderJudge:
         """With the pooling and the window of a sentence-transformers checkpoint. Any other is pooled by the mean."""
         judge, folder = cls(checkpoint), checkpoint.folder("modules.json", "*config.json")
         for module in _settings(folder / "modules.json"):

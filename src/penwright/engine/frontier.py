@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float32]
-Integers: TypeAlias = NDArray[np.int64]
-_Item = TypeVar("_Item")
+type Floats = NDArray[np.float32]
+type Integers = NDArray[np.int64]
 
 
 @dataclass(eq=False)
@@ -61,9 +60,9 @@ def split_rows(rows: Floats, counts: Sequence[int]) -> list[Floats]:
     return [rows[end - count : end] for count, end in zip(counts, ends, strict=True)]
 
 
-def batches(items: Iterable[_Item], size: Callable[[_Item], int], limit: int) -> Iterator[list[_Item]]:
+def batches[Item](items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
     """Consecutive items whose sizes add up to `limit` at most, or one item that is larger."""
-    batch: list[_Item] = []
+    batch: list[Item] = []
     total = 0
     for item in items:
         if batch and total + size(item) > limit:

@@ -17,6 +17,8 @@ from penwright.errors import ModelError, OptionError
 
 CONFIG_FILE = "config.json"
 _CANNOT_WRITE = (errno.EROFS, errno.EACCES, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR)
+# People set a huge timeout to mean none. Past 24 days, it overflows when the Hub's client opens a connection.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 
 def cannot_open(name: str, reason: str) -> ModelError:

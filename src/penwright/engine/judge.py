@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from penwright.engine.frontier import Floats
 
-Ids: TypeAlias = tuple[int, ...]
+type Ids = tuple[int, ...]
 
 _WORTH_COMPILING = 16_384
 """A job that reads this many tokens ends sooner if it waits for the kernels than if it starts without them."""

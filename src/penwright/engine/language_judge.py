@@ -90,7 +90,9 @@ class LanguageJudge(Judge):
                 rows = slice(done, done := done + len(logits))
                 found.logprobs[rows], found.guesses[rows] = _predictions(logits, targets[rows])
             ends = np.cumsum([len(tokens) - first for tokens, first in batch[:-1]], dtype=int)
-            results |= zip(batch, map(Predictions, *(np.split(column, ends) for column in found)), strict=True)
+            results |= zip(
+                batch, map(Predictions, *(np.split(column, ends) for column in found), strict=True), strict=True
+            )
         return results
 
     def _logits(self, batch: Sequence[Passage]) -> Iterator[Tensor]:

@@ -25,7 +25,7 @@ class Probe:
 
     @classmethod
     @inference()
-    def take(cls, model: Any, start_token: int | None, vocabulary: int) -> "Probe":
+    def take(cls, model: Any, start_token: int | None, vocabulary: int) -> Probe:
         def batch(rows: list[tuple[int, ...]]) -> torch.Tensor:
             return torch.tensor(rows, device=model.device) % vocabulary
 

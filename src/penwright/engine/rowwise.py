@@ -9,7 +9,7 @@ import itertools
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttenti
 
 from penwright.engine.frontier import UnsupportedError
 
-Side: TypeAlias = Literal["own", "source"]
+Side = Literal["own", "source"]
 _ATTENTION = "penwright"
 
 
@@ -113,7 +113,7 @@ class RowwiseModel:
         logits: Tensor = output.logits.squeeze(1)
         return logits
 
-    def _run(self, stack: Any, tokens: Tensor, positions: Tensor, state: "_Pass", **inputs: Any) -> Tensor:
+    def _run(self, stack: Any, tokens: Tensor, positions: Tensor, state: _Pass, **inputs: Any) -> Tensor:
         if not (self.has_encoder and self.has_decoder):
             first = first_position(stack)
             inputs["position_ids"] = positions[:, None] + first if first else positions[:, None]
@@ -217,7 +217,7 @@ class _GivenPositions(nn.Module):
         self.table = table
 
     @classmethod
-    def install(cls, stack: Any) -> "_GivenPositions":
+    def install(cls, stack: Any) -> _GivenPositions:
         if not isinstance(stack.embed_positions, nn.Embedding):
             raise UnsupportedError("it computes its positions from its cache")
         replacement = stack.embed_positions = cls(stack.embed_positions)

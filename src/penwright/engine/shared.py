@@ -102,7 +102,7 @@ class SharedFrontier:
         states = np.concatenate([branches.states.take(rows, axis=0) for branches, rows in picks])
         return split_rows(self.network.head(states), [len(rows) for _, rows in picks])
 
-    def guesser(self, branches: Branches, left: int) -> "tuple[SharedFrontier, Branches] | None":
+    def guesser(self, branches: Branches, left: int) -> tuple[SharedFrontier, Branches] | None:
         """A rough frontier, on which one of these hypotheses can run ahead. Its keys overwrite the others'.
 
         Prompts that share a pass already share the reading of the weights, so only a lone one gets a guesser.
@@ -124,7 +124,7 @@ def encode(network: Network, texts: Sequence[Sequence[int]], sources: Sequence[A
 
     return [
         states
-        for spans in _passes(map(whole, texts, sources))
+        for spans in _passes(map(whole, texts, sources, strict=True))
         for states in split_rows(network.encode(spans), [len(span.tokens) for span in spans])
     ]
 

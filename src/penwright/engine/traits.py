@@ -35,7 +35,7 @@ class Habits:
     """Whether it is the generator of a style run."""
 
     @classmethod
-    def of(cls, config: Any) -> "Habits":
+    def of(cls, config: Any) -> Habits:
         stored = dict(getattr(config, "penwright", None) or {})
         require_format("The model", stored.pop("format", MODEL_FORMAT), MODEL_FORMAT)
         return cls(**stored)
@@ -63,7 +63,7 @@ class Traits:
     habits: Habits = Habits()
 
     @classmethod
-    def of(cls, model: Any, tokenizer: Any) -> "Traits":
+    def of(cls, model: Any, tokenizer: Any) -> Traits:
         vocabulary = model.get_input_embeddings().weight.shape[0]
 
         def tokens(name: str, *sources: Any) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Coroutine, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from penwright.engine.frontier import Branches, Frontier, Growth
 from penwright.hf.engines import frontier_for
 from penwright.hf.request import Request
 
-_Tree = TypeVar("_Tree", bound=Tree)
-
 
 @dataclass
 class Pause:
@@ -26,7 +24,7 @@ class Pause:
     method = "pause"
     """No frontier has this method, so the scheduler leaves the search waiting."""
 
-    def __await__(self) -> Generator[Any, None, None]:
+    def __await__(self) -> Generator[Any]:
         yield self
 
 
@@ -56,7 +54,7 @@ class Lockstep:
             task.end()
 
 
-def plant(request: Request, kind: type[_Tree], end_tokens: tuple[int, ...] = ()) -> list[_Tree]:
+def plant[OwnTree: Tree](request: Request, kind: type[OwnTree], end_tokens: tuple[int, ...] = ()) -> list[OwnTree]:
     """A tree for each prompt. They have no limit or filter of their own: those come from the request."""
     start = request.openings[0][0] if request.has_encoder else None
     frontier = frontier_for(request.model, start)

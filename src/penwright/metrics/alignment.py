@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import combinations
 from statistics import fmean
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from penwright.data import Example
 from penwright.errors import InputError, OptionError
@@ -15,10 +15,10 @@ from penwright.metrics.splitters import SPLITTERS, choose_splitter
 from penwright.records import Asked, Generation, Prompt
 from penwright.specs import unknown
 
-Outputs: TypeAlias = str | Generation | Iterable[str | Generation | Example]
-References: TypeAlias = Iterable[str | Iterable[str | None] | None]
-Sources: TypeAlias = Iterable[Prompt | None]
-Wanted: TypeAlias = Mapping[str, Any] | Iterable[Mapping[str, Any] | None]
+type Outputs = str | Generation | Iterable[str | Generation | Example]
+type References = Iterable[str | Iterable[str | None] | None]
+type Sources = Iterable[Prompt | None]
+type Wanted = Mapping[str, Any] | Iterable[Mapping[str, Any] | None]
 
 _SAMPLE = 100
 _ENOUGH_TO_SEE_A_SHIFT = 8

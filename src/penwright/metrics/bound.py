@@ -48,7 +48,7 @@ class _BoundEstimate(SummedEstimate):
         error = float(np.nanstd(self.replicates, ddof=1))
         return BoundScore(plain.value, plain.low, plain.high, f"{plain.signature}|se={error:.2g}", error)
 
-    def p_value(self, other: "_BoundEstimate") -> float:
+    def p_value(self, other: _BoundEstimate) -> float:
         """Two long texts need not have the same windows, which swapping would need."""
         return Estimate.p_value(self, other)
 

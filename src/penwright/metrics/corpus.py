@@ -6,17 +6,14 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
-from typing import Any, TypeAlias, TypeVar, TypeVarTuple, cast
+from typing import Any, cast
 
 from penwright.errors import InputError
 from penwright.metrics.splitters import Splitter
 from penwright.records import Asked, Prompt
 
-Tokens: TypeAlias = Sequence[int]
-Split: TypeAlias = Callable[[str], list[str]]
-
-Result = TypeVar("Result")
-Arguments = TypeVarTuple("Arguments")
+type Tokens = Sequence[int]
+type Split = Callable[[str], list[str]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class Corpus:
     """A model has just written the outputs, so none has lost its leading space."""
     groups: Sequence[int] | None = None
     """Where examples are samples for the same prompt, the number of that prompt. They are resampled together."""
-    later: Sequence["Corpus"] = field(default=(), repr=False, compare=False)
+    later: Sequence[Corpus] = field(default=(), repr=False, compare=False)
     """The systems that will be measured after this one, on the same examples."""
     asked: Sequence[Asked] = ()
     _results: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -39,14 +36,16 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.outputs)
 
-    def shared(self, work: Callable[["Corpus", *Arguments], Result], *arguments: *Arguments) -> Result:
+    def shared[*Arguments, Result](
+        self, work: Callable[[Corpus, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
         """`work(corpus, *arguments)`, done once however many metrics ask for it. The arguments must be hashable."""
         if (work, arguments) not in self._results:
             self._results[work, arguments] = work(self, *arguments)
         return cast(Result, self._results[work, arguments])
 
-    def jointly(
-        self, work: Callable[[Sequence["Corpus"], *Arguments], Sequence[Result]], *arguments: *Arguments
+    def jointly[*Arguments, Result](
+        self, work: Callable[[Sequence[Corpus], *Arguments], Sequence[Result]], *arguments: *Arguments
     ) -> Result:
         """Like `shared`, for work that gives each of several systems a result, reading their references once."""
         if (work, arguments) not in self._results:

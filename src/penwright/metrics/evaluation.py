@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 from penwright.metrics.alignment import Outputs, References, Sources, Wanted, align, listed
 from penwright.metrics.estimates import Difference, Estimate
@@ -10,7 +9,7 @@ from penwright.metrics.metric import Metric, UndefinedScoreError
 from penwright.metrics.registry import parse_metric
 from penwright.records import Score
 
-Metrics: TypeAlias = str | Metric | Iterable[str | Metric] | None
+type Metrics = str | Metric | Iterable[str | Metric] | None
 
 DEFAULT_METRICS = ("rep-2", "rep-3", "rep-4", "diversity", "length")
 DEFAULT_REFERENCE_METRICS = ("bleu", "chrf", "rouge-l")

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TypeVar
 
 from penwright.data import Example
 from penwright.metrics.evaluation import Metrics, named_metrics
@@ -11,10 +10,8 @@ from penwright.records import Generation
 
 COPY = "input copied"
 
-_Output = TypeVar("_Output", Example, Generation)
 
-
-def copied(output: _Output) -> _Output:
+def copied[Output: (Example, Generation)](output: Output) -> Output:
     """What a system that changes nothing would have written in its place."""
     if isinstance(output, Example):
         return dataclasses.replace(output, text=str(output.source))

@@ -59,7 +59,7 @@ class _PromptedMetric(_TokenMetric):
         return super().settings(corpus) | {"prompts": sum(source is not None for source in corpus.sources)}
 
     def notes(self, corpus: Corpus) -> dict[str, int]:
-        added = sum(map(ne, corpus.outputs, corpus.shared(continuations, self.join)))
+        added = sum(map(ne, corpus.outputs, corpus.shared(continuations, self.join), strict=True))
         return super().notes(corpus) | {"spaces_added": added}
 
     def _join(self, corpus: Corpus) -> Join | None:

@@ -1,7 +1,6 @@
 """MAUVE (Pillutla et al. 2021) from features: quantise two sets together, then compare their histograms."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,8 +17,8 @@ _RESTARTS = 5
 _MAX_ITERATIONS = 500
 _MIXTURES = np.linspace(1e-6, 1 - 1e-6, 25)
 
-Points: TypeAlias = NDArray[np.float32]
-Labels: TypeAlias = NDArray[np.intp]
+type Points = NDArray[np.float32]
+type Labels = NDArray[np.intp]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,7 +50,7 @@ def mauve(
 
     by_seed = np.array([area(seed, None, None) for seed in range(seeds)])
     turns = np.arange(RESAMPLES) % seeds
-    replicates = np.array(list(map(area, turns.tolist(), resamples(len(ours)), resamples(len(theirs)))))
+    replicates = np.array(list(map(area, turns.tolist(), resamples(len(ours)), resamples(len(theirs)), strict=True)))
     # Resampling makes any two histograms less alike, so only the spread of the replicates is kept.
     for seed in np.unique(turns):
         replicates[turns == seed] += by_seed[seed] - replicates[turns == seed].mean()

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import numpy as np
 import pydantic
@@ -11,7 +11,7 @@ import pydantic
 from penwright.metrics.corpus import Tokens
 from penwright.metrics.estimates import Floats
 
-Order: TypeAlias = Annotated[int, pydantic.Field(ge=1, le=32)]
+Order = Annotated[int, pydantic.Field(ge=1, le=32)]
 
 
 def ngrams(tokens: Sequence[Hashable], n: int) -> Iterator[Hashable]:
@@ -42,7 +42,7 @@ def recurring(documents: Iterable[set[int]]) -> dict[int, int]:
 def overlap(first: Mapping[Hashable, int], second: Mapping[Hashable, int]) -> int:
     """The matches between two bags, each item counted as often as the poorer bag has it."""
     common = first.keys() & second.keys()
-    return sum(map(min, map(first.__getitem__, common), map(second.__getitem__, common)))
+    return sum(map(min, map(first.__getitem__, common), map(second.__getitem__, common), strict=True))
 
 
 def overlap_matrix(bags: Sequence[Counter[Hashable]]) -> Floats:

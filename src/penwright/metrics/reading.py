@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from operator import eq
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Reading(NamedTuple):
     guesses: Integers
 
 
-Join: TypeAlias = Literal["auto", "exact"]
+Join = Literal["auto", "exact"]
 
 
 def continuations(corpus: Corpus, join: Join) -> Sequence[str]:
@@ -57,7 +57,7 @@ def _contexts_and_outputs(
     sources: Sequence[Prompt | None] = corpus.sources if join else [None] * len(corpus)
     prompts = prompt_texts(corpus) if join else [""] * len(corpus)
     outputs = corpus.shared(continuations, join) if join else corpus.outputs
-    tokens = tokenized(judge, [*prompts, *map(str.__add__, prompts, outputs)], special=False)
+    tokens = tokenized(judge, [*prompts, *map(str.__add__, prompts, outputs, strict=True)], special=False)
     chats = PromptEncoder(judge.tokenizer, vocabulary=judge.traits.vocabulary, window=judge.window, opening=None)
     for source, prompt, output in zip(sources, prompts, outputs, strict=True):
         if not output.strip():
@@ -67,7 +67,7 @@ def _contexts_and_outputs(
         else:
             # They are tokenised together, as the judge met such text in training. A token across the join is scored.
             whole = tokens[prompt + output]
-            first = sum(takewhile(bool, map(eq, tokens[prompt], whole)))
+            first = sum(takewhile(bool, map(eq, tokens[prompt], whole, strict=False)))
             yield opening + whole[:first], whole[first:]
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from penwright.metrics.estimates import Floats
 from penwright.metrics.metric import SummedMetric, averaged
 from penwright.metrics.ngrams import Order, ngrams, overlap, overlap_matrix
 
-Text = TypeVar("Text")
 _MOST_WORDS, _MOST_LINES = 50_000, 1000
 """Of one text, since the cost of a common subsequence is the product of two lengths."""
 
@@ -82,7 +81,7 @@ class RougeLsum(_Rouge):
         return _best(compare, map(lines, corpus.outputs), (map(lines, texts) for texts in corpus.references))
 
 
-def _best(
+def _best[Text](
     compare: Callable[[Text, Text], float], outputs: Iterable[Text], references: Iterable[Iterable[Text]]
 ) -> Floats:
     examples = zip(outputs, references, strict=True)

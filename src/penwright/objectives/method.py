@@ -17,7 +17,7 @@ from penwright.training.settings import Settings
 class Method(Options):
     """A subclass with a `name` of its own can be named in a spec."""
 
-    known: ClassVar[dict[str, type["Method"]]] = {}
+    known: ClassVar[dict[str, type[Method]]] = {}
     way_out: ClassVar[str] = "choose another --out"
     """For a user whose folder holds a different run."""
 

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,19 +12,21 @@ from penwright.metrics.utilities import sentence_scorer
 
 OVERLAP = "overlap"
 
-Groups: TypeAlias = Sequence[Sequence[Tokens]]
+type Groups = Sequence[Sequence[Tokens]]
 """Some texts for each source."""
-Scores: TypeAlias = NDArray[np.float64]
-Oracle: TypeAlias = Callable[[Groups, Groups], list[Scores]]
+type Scores = NDArray[np.float64]
+type Oracle = Callable[[Groups, Groups], list[Scores]]
 """From candidates and references to the candidates' scores."""
-TextScorer: TypeAlias = Callable[[str, Sequence[str]], float]
+type TextScorer = Callable[[str, Sequence[str]], float]
 
 
 def make_oracle(given: str | TextScorer, decode: Callable[[Tokens], str]) -> Oracle:
     """`given` is "overlap", a metric's spec, or a function of a text and its references."""
     if given == OVERLAP:
         return overlap
-    scorer = sentence_scorer(given) if isinstance(given, str) else lambda *columns: list(map(given, *columns))
+    scorer = (
+        sentence_scorer(given) if isinstance(given, str) else lambda *columns: list(map(given, *columns, strict=True))
+    )
 
     def oracle(candidates: Groups, references: Groups) -> list[Scores]:
         texts = [decode(text).strip() for group in candidates for text in group]

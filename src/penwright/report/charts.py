@@ -82,7 +82,7 @@ class _Axis:
     log: bool
 
     @classmethod
-    def spanning(cls, values: Sequence[float], start: int, end: int, *, log: bool) -> "_Axis":
+    def spanning(cls, values: Sequence[float], start: int, end: int, *, log: bool) -> _Axis:
         low, high = (math.log10(value) if log else value for value in (min(values), max(values)))
         margin = 0.07 * (high - low) or 0.5
         return cls(low - margin, high + margin, start, end, log)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from penwright.objectives.candidate_map import CandidateMap
 
 
-def inspection_page(inspection: "Inspection") -> str:
+def inspection_page(inspection: Inspection) -> str:
     layers = [Point(number, value) for number, value in enumerate(inspection.self_similarity, 1)]
     series = [
         Series("raw", layers),
@@ -31,7 +31,7 @@ def inspection_page(inspection: "Inspection") -> str:
     )
 
 
-def _candidate_chart(found: "CandidateMap") -> Markup:
+def _candidate_chart(found: CandidateMap) -> Markup:
     points: dict[str, list[Point]] = {}
     for number, one in enumerate(found.texts, 1):
         points.setdefault(one.kind, []).append(Point(one.x, one.y, str(number), one.score))

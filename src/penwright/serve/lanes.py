@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from penwright.decoding.jobs import Run
 from penwright.decoding.scheduler import Batch, Task
@@ -18,7 +18,7 @@ from penwright.serve.orders import Order
 from penwright.serve.pieces import Piece, Reader
 from penwright.style_model import StyleModel
 
-News: TypeAlias = tuple[Order, Piece | Exception]
+type News = tuple[Order, Piece | Exception]
 
 _STREAM_SECONDS = 0.04
 """Streams are fed this often: as smooth to a reader as a token at a time, and far cheaper where steps are quick."""

@@ -132,7 +132,7 @@ def _picture(links: list[str], model: AnyModel) -> Any:
         raise MissingExtraError("Captioning", "images") from error
     try:
         picture = Image.open(io.BytesIO(base64.b64decode(data)), formats=_PICTURE_FORMATS)
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except OSError, ValueError, Image.DecompressionBombError:
         picture = None
     if picture is None or picture.width * picture.height > _MOST_PIXELS:
         formats = ", ".join(_PICTURE_FORMATS)

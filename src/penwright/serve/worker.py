@@ -27,7 +27,7 @@ class Worker:
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
-    async def pieces(self, order: Order) -> AsyncGenerator[Piece, None]:
+    async def pieces(self, order: Order) -> AsyncGenerator[Piece]:
         """Until every choice has its result. To stop listening is to cancel the order."""
         outbox = self._outboxes[order] = asyncio.Queue()
         self._inbox.put(order)

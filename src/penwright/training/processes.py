@@ -3,7 +3,6 @@
 import datetime
 import os
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed
@@ -12,7 +11,6 @@ from penwright.engine.devices import limit_threads, resolve_device
 from penwright.engine.frontier import batches
 from penwright.errors import MissingExtraError, OptionError, PenwrightError
 
-_Value = TypeVar("_Value")
 _BUCKET_VALUES = 1 << 23
 _PATIENCE = datetime.timedelta(hours=24)
 """The others wait while the first tokenises the corpus."""
@@ -48,12 +46,12 @@ class Processes:
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def from_first(self, work: Callable[[], _Value]) -> _Value:
+    def from_first[Value](self, work: Callable[[], Value]) -> Value:
         """Let the first process do the work, and give its result, or its complaint, to all."""
         if self.count == 1:
             return work()
         try:
-            outcome: _Value | PenwrightError | None = work() if self.is_first else None
+            outcome: Value | PenwrightError | None = work() if self.is_first else None
         except PenwrightError as error:
             outcome = error
         [shared] = self._utils.broadcast_object_list([outcome])
@@ -61,7 +59,7 @@ class Processes:
             raise shared
         return shared  # type: ignore[no-any-return]
 
-    def gather(self, value: _Value) -> list[_Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         return [value] if self.count == 1 else list(self._utils.gather_object([value]))
 
     def copy_from_first(self, weights: Sequence[Tensor]) -> None:

@@ -45,7 +45,7 @@ class Run:
         try:
             record: dict[str, Any] = json.loads(path.read_bytes())
             version = int(record["penwright_run"])
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             raise TrainingError(
                 f"{self.folder} already holds something that is not a run, and penwright will not overwrite it. "
                 "Choose another --out."

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -13,9 +13,9 @@ from penwright.decoding.tree import Hypothesis, Tree
 from penwright.engine.frontier import Floats, split_rows
 from penwright.errors import OptionError
 
-Rescorer: TypeAlias = Callable[[Sequence[Hypothesis], Floats], Awaitable[None]]
+type Rescorer = Callable[[Sequence[Hypothesis], Floats], Awaitable[None]]
 """Changes the filtered [hypotheses, vocabulary] log-probabilities in place."""
-Steerer: TypeAlias = Callable[["Group"], Awaitable[None]]
+type Steerer = Callable[["Group"], Awaitable[None]]
 """Sees a beam before each step. It may drop live hypotheses, and set how many the step leaves."""
 
 
@@ -72,7 +72,7 @@ class Beam(Strategy):
                 raise tree.dead_end(live[0])
         return [hypothesis for group in groups for hypothesis in group.finished]
 
-    def _groups(self, tree: Tree) -> list["Group"]:
+    def _groups(self, tree: Tree) -> list[Group]:
         return [Group(self, tree, self.width, ended_count_as_live=False)]
 
     def _avoid(self, log_probs: Floats, taken: list[int]) -> None:
@@ -98,7 +98,7 @@ class Diverse(Beam):
         if self.width % self.groups:
             raise OptionError(f"width={self.width} cannot be divided into groups={self.groups} of equal size")
 
-    def _groups(self, tree: Tree) -> list["Group"]:
+    def _groups(self, tree: Tree) -> list[Group]:
         return [Group(self, tree, self.width // self.groups, ended_count_as_live=True) for _ in range(self.groups)]
 
     def _avoid(self, log_probs: Floats, taken: list[int]) -> None:

@@ -44,7 +44,7 @@ class Cont(Beam):
         # Among twice the width, each likelihood would otherwise count half as much as alpha was tuned for.
         total = np.abs(scores).sum() * min(1, self.width / len(scores))
         terms = np.exp(scores) if self.form == "paper" else scores / (total or 1)
-        return alpha * cosines + (1 - alpha) * terms  # type: ignore[no-any-return]
+        return alpha * cosines + (1 - alpha) * terms
 
     async def search(self, tree: Tree, randoms: Sequence[np.random.Generator]) -> Sequence[Hypothesis]:
         source_states = await tree.source_states()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -11,7 +11,6 @@ from penwright.engine.compiled import simd, tables
 from penwright.engine.compiled.simd import PANEL, TILE_ROWS, if_less, load, read, splat, store, write
 from penwright.engine.compiled.tables import FLOAT, SCALE_GROUP, Op, Storage, Work
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _BLOCK_ROWS = 16 * TILE_ROWS
 """Rows that meet a panel of weights together: few enough for their inputs to stay in the cache."""
 _EXP_RANGE = 60.0
@@ -24,8 +23,8 @@ _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
-def _kernel(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
+def _kernel[Function: Callable[..., Any]](function: Function) -> Function:
+    return cast(Function, numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
 
 
 @_kernel

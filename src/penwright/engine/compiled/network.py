@@ -70,7 +70,7 @@ class _Stack:
 class CompiledNetwork:
     """Holds its own copy of the weights, so the torch model can be dropped."""
 
-    _rough: "CompiledNetwork | None" = None
+    _rough: CompiledNetwork | None = None
     _missed = 0
     """Steps that a rough copy would have served, had there been one."""
     _correction: tuple[Integers, Tensor] | None = None
@@ -108,7 +108,7 @@ class CompiledNetwork:
             torch.from_numpy(logits).addmm_(torch.from_numpy(states[:, largest]), errors)
         return logits
 
-    def rough(self, slots: int, left: int, typical: Floats) -> "CompiledNetwork | None":
+    def rough(self, slots: int, left: int, typical: Floats) -> CompiledNetwork | None:
         """This network on int8 weights and the same pools, if a step over so many slots is much cheaper on it."""
         exact, rounded = self._step_bytes
         shared = _STEP_OVERHEAD + slots * 2 * FLOAT * math.prod(self._decoder.pool_shapes["own"])

@@ -85,7 +85,7 @@ class Program:
     def weight_count(self) -> int:
         return int((self.tables[_PRODUCTS]["panels"] * self.tables[_PRODUCTS]["depth"]).sum()) * PANEL
 
-    def on(self, replace: Callable[[int], Matrix]) -> "Program":
+    def on(self, replace: Callable[[int], Matrix]) -> Program:
         """The same program, with other matrices in place of those at its products' addresses."""
         other = copy.copy(self)
         other.tables = [table.copy() for table in self.tables]

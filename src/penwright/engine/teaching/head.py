@@ -1,14 +1,14 @@
 """A loss on logits, taken and differentiated a few tokens at a time, so that a batch's logits never exist at once."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 MOST_LOGITS = {"cpu": 1 << 25, "cuda": 1 << 27}
 
-Terms: TypeAlias = Callable[[Tensor, slice], Tensor]
+type Terms = Callable[[Tensor, slice], Tensor]
 """From [tokens, vocabulary] logits, and which of the scored tokens they belong to, to a vector of sums."""
 
 
@@ -39,7 +39,7 @@ def sum_over_head(owner: Headed, features: Tensor, vocabulary: int, terms: Terms
     if len(slices) == 1 or not torch.is_grad_enabled():
         sums = torch.stack([of_chunk(features[which], which) for which in slices]).sum(0)
         return sums.sum(), sums.detach()
-    total, sums = _Chunked.apply(of_chunk, slices, features, *owner.head_weights)  # type: ignore[no-untyped-call]
+    total, sums = _Chunked.apply(of_chunk, slices, features, *owner.head_weights)
     return total, sums
 
 

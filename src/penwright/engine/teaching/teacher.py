@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from penwright.engine.teaching.grids import Grid
 from penwright.engine.teaching.layers import for_training
 from penwright.errors import ModelError
 
-Texts: TypeAlias = Sequence[Sequence[int] | Integers]
+type Texts = Sequence[Sequence[int] | Integers]
 _log = logging.getLogger(__name__)
 
 
@@ -88,7 +88,7 @@ class Teacher(nn.Module):
             grid, tokens, _Sources(source_grid, grid.tensor(np.concatenate(sources, dtype=np.int64)), owners)
         )
 
-    def _read(self, grid: Grid, tokens: Tensor, sources: "_Sources | None") -> Reading:
+    def _read(self, grid: Grid, tokens: Tensor, sources: _Sources | None) -> Reading:
         if (model := self._rowwise) is None:
             return self._read_padded(grid, tokens, sources)
         source_grid = source_states = crossing = None
@@ -105,7 +105,7 @@ class Teacher(nn.Module):
             grid, states, states, model.head, weights, source_grid, source_states, sources.owners if sources else None
         )
 
-    def _read_padded(self, grid: Grid, tokens: Tensor, sources: "_Sources | None") -> Reading:
+    def _read_padded(self, grid: Grid, tokens: Tensor, sources: _Sources | None) -> Reading:
         model, options = self._plain[0], {"use_cache": False, "output_hidden_states": True, "return_dict": True}
         padded = zip(grid.groups, grid.pad(tokens), grid.masks, strict=True)
         if sources is None:

@@ -40,7 +40,7 @@ _CHARACTERS_PER_OCCURRENCE = 200_000
 
 
 class DiffusionGroundwork(Groundwork):
-    def __init__(self, method: "DiffusionMethod", settings: Settings, device: torch.device) -> None:
+    def __init__(self, method: DiffusionMethod, settings: Settings, device: torch.device) -> None:
         super().__init__(settings)
         self._method, self._device, self.model = method, device, settings.model
         require_room(method.width or _WIDTH, method.layers or _LAYERS, device)

@@ -39,7 +39,7 @@ _SENTENCES = 1_500_000
 
 
 class StyleGroundwork(Groundwork):
-    def __init__(self, method: "Style", settings: Settings, device: torch.device) -> None:
+    def __init__(self, method: Style, settings: Settings, device: torch.device) -> None:
         super().__init__(settings)
         require_room(method.width or _WIDTH, method.layers or _LAYERS, device, stacks=2)
         self._method, self._device, self.model, self.max_length = method, device, settings.model, LONGEST
