@@ -109,6 +109,7 @@ def all_commands(options, folder):
             "--steps",
             n,
             "--batch-size=8",
+            "--precision=float32",
             "--out",
             fresh(),
         ],

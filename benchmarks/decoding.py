@@ -6,7 +6,7 @@ import harness
 from races import CONTRASTIVE, GREEDY, NUCLEUS, PEERS, Method, Track, Work, beam
 
 CAUSAL = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M")
-SAMPLE = Method(f"{NUCLEUS.spec},no_repeat_ngram=3", NUCLEUS.peer, NUCLEUS.options | GREEDY.options)
+SAMPLE = Method(f"{NUCLEUS.spec},no_repeat_ngram=3,ngram_prompt=false", NUCLEUS.peer, NUCLEUS.options | GREEDY.options)
 LLAMA = Method(GREEDY.spec, "llama", {"temperature": 0})
 """It cannot block n-grams, but a loop makes it no faster."""
 

@@ -1,6 +1,9 @@
 """One decoder on one model, answering timed requests. Usage: decoding_worker.py DECODER MODEL PRECISION"""
 
 import functools
+import json
+import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -42,29 +45,24 @@ def hook_decoder(name, precision):
 
 
 def ctranslate2_decoder(name, precision):
-    import os
-
+    # It would import these for its converters alone, and be charged for their memory.
+    sys.modules |= dict.fromkeys(["torch", "transformers"])
     import ctranslate2
-    import transformers
 
-    class Converter(ctranslate2.converters.TransformersConverter):
-        def load_model(self, model_class, model_name_or_path, **_):
-            """The stock converter passes a keyword that transformers 4.55 does not know."""
-            return model_class.from_pretrained(model_name_or_path)
-
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    translates = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
     with tempfile.TemporaryDirectory() as folder:
-        Converter(name).convert(folder, force=True)
+        subprocess.run([sys.executable, harness.HERE / "to_ctranslate2.py", name, folder], check=True)
+        [vocabulary] = Path(folder).glob("*vocabulary.json")
+        names, translates = json.loads(vocabulary.read_text()), vocabulary.name.startswith("shared")
         kind = ctranslate2.Translator if translates else ctranslate2.Generator
         model = kind(folder, compute_type=precision, intra_threads=int(os.environ["OMP_NUM_THREADS"]))
+    ids = {piece: token for token, piece in enumerate(names)}
 
     def decode(prompts, least, most, **options):
-        pieces = [tokenizer.convert_ids_to_tokens(prompt) for prompt in prompts]
+        pieces = [[names[token] for token in prompt] for prompt in prompts]
         if translates:
             lengths = {"min_decoding_length": least, "max_decoding_length": most}
             results = model.translate_batch(pieces, return_end_token=True, **lengths, **options)
-            return [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
+            return [[ids[piece] for piece in result.hypotheses[0]] for result in results]
         results = model.generate_batch(
             pieces, min_length=least, max_length=most, include_prompt_in_result=False, **options
         )

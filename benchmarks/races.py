@@ -4,7 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import json
 import random
+import statistics
 import sys
 from typing import NamedTuple
 
@@ -82,18 +84,22 @@ class Track(contextlib.ExitStack):
     def race(self, work):
         """penwright's outcome and the peer's, each with its median time."""
         request, method = work.request(self._options.data), work.method
-        sides = {"hook": method.options} if work.hooked else {"penwright": {"strategy": method.spec}}
-        sides[method.peer] = method.options
-        workers, answers = {name: self._worker(name, work) for name in sides}, {}
-
-        def seconds(name):
-            answers[name] = workers[name](**request, **sides[name])
-            return answers[name]["seconds"]
-
-        for name, worker in workers.items():
-            worker(prompts=[request["prompts"][0][:8]], least=8, most=8, **sides[name])
-        taken = harness.medians({name: functools.partial(seconds, name) for name in sides}, self._options.turns)
-        return [Outcome(taken[name], answers[name]["tokens"], answers[name]["peak"]) for name in sides]
+        entries = [("hook", method.options) if work.hooked else ("penwright", {"strategy": method.spec})]
+        entries.append((method.peer, method.options))
+        if work.mixed:
+            # CTranslate2 reads a token at a time past a batch's shortest prompt, so smaller batches may suit it.
+            entries += [(method.peer, method.options | {"max_batch_size": size}) for size in (1, 8)]
+        runs = [functools.partial(self._worker(name, work), **options) for name, options in entries]
+        for number, run in enumerate(runs):
+            # Long enough for penwright to make its rough copy, which is paid for once.
+            guesses = not number and work.prompts == 1 and method.spec.startswith(("greedy", "sample"))
+            run(prompts=[request["prompts"][0][:8]], least=8, most=96 if guesses else 8)
+        turns = [[run(**request) for run in runs] for _ in range(self._options.turns)]
+        ours, *theirs = (
+            Outcome(statistics.median(one["seconds"] for one in own), own[-1]["tokens"], own[-1]["peak"])
+            for own in zip(*turns, strict=True)
+        )
+        return ours, min(theirs)
 
     def _worker(self, name, work):
         if self._loaded != (work.model, work.precision):
@@ -115,6 +121,9 @@ class Track(contextlib.ExitStack):
 
 
 def _ask_llama(server, prompts, least, most, **options):
-    assert least == most
-    speed = server.speed(prompts, max_tokens=most, ignore_eos=True, **options)
-    return {"seconds": most / speed, "tokens": [[None] * most], "peak": server.peak}
+    """By the server's own clock, which leaves HTTP out."""
+    body = {"prompt": prompts[0], "max_tokens": most, "ignore_eos": least == most, **options}
+    with server.awake(), server.request("/v1/completions", body) as response:
+        timings = json.load(response)["timings"]
+    seconds = (timings["prompt_ms"] + timings["predicted_ms"]) / 1000
+    return {"seconds": seconds, "tokens": [[None] * timings["predicted_n"]], "peak": server.peak}

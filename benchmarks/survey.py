@@ -72,15 +72,17 @@ def http_rows(options):
     label, words = "nucleus, mixed lengths, 32 new", texts.words(options.data)
     if options.only not in f"HTTP {label} {GPT2}" or not options.llama_server:
         return
-    prompts = [" ".join(words[200 * client :][: 4 + 12 * client]) for client in range(10)]
+    prompts = [" ".join(words[200 * client :][: 4 + 12 * ((client + 4) % 10)]) for client in range(10)]
     fields = {"model": GPT2, "max_tokens": 32, "top_p": 0.95, "temperature": 1, "seed": 0}
     with (
         http_load.penwright("--model", GPT2, threads=options.threads) as ours,
         http_load.llama_cpp(options, GPT2, "F32", "--parallel", 10, "--ctx-size", 2560) as theirs,
     ):
+        for server in (ours, theirs):
+            server.speed(["Once"], **fields | {"max_tokens": 96})
         costs = []
         for clients in (1, 10):
-            servers = {one: functools.partial(one.speed, prompts[-clients:], **fields) for one in (ours, theirs)}
+            servers = {one: functools.partial(one.speed, prompts[:clients], **fields) for one in (ours, theirs)}
             speeds = harness.medians(servers, options.turns)
             costs.append([harness.Cost(32 * clients / speeds[server], server.peak) for server in servers])
     yield row("HTTP", label, GPT2, 1, "clients", "llama.cpp", costs)

@@ -134,7 +134,7 @@ class Model:
         return embed(self.engine.frontier(), self.projection, job.encoded.tokens, inputs)
 
     def warm_up(self) -> None:
-        """Do any one-time compilation now, so that every later call runs at full speed."""
+        """Build the CPU kernels now if they are missing, so that no later call runs without them."""
         self.engine.warm_up()
 
     def takes(self, strategy: AnyStrategy) -> bool:

@@ -3,7 +3,9 @@
 import re
 
 import pytest
+from rich.console import Console
 
+from penwright.cli import app
 from penwright.defaults import DEFAULT_MODEL
 from penwright.metrics.evaluation import DEFAULT_METRICS, DEFAULT_REFERENCE_METRICS
 from penwright.objectives import Method
@@ -11,7 +13,7 @@ from penwright.objectives import Method
 
 @pytest.fixture
 def help_of(run_cli, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "1000")
+    monkeypatch.setattr(app, "_console", Console(width=1000))
     return lambda command: run_cli(command, "--help").out
 
 

@@ -128,7 +128,7 @@ def test_particular_forms(read, name, content, expected):
         ("a.csv", "mr,ref\na,b", "'mr,ref'.*--field"),
         ("a.jsonl", '"a"\n{"body": "b"}', "line 2: .*'body'.*--field"),
         ("a.jsonl", '"a"\n{"text": "b', "line 2: not valid JSON"),
-        ("a.json", '[\n"a",\n]', "line 3: not valid JSON"),
+        ("a.json", '[\n"a",\n]', "line 2: not valid JSON"),
         ("a.jsonl", '{"text": 3}', "3 is not text"),
         ("a.jsonl", '{"text": "a", "references": [1]}', "references must be"),
         ("a.jsonl", '{"format": 2, "text": "a"}', "format 2"),

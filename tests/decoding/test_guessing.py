@@ -1,6 +1,8 @@
 """Guessing ahead changes how many passes a text takes, and nothing else."""
 
 import collections
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -106,3 +108,19 @@ def test_only_a_model_whose_weights_are_the_limit_guesses(tiny, real):
 
     large = real("distilbert/distilgpt2")
     assert [guesses(large, 50), guesses(large, 100_000), guesses(tiny("gpt2"), 50)] == [True, False, False]
+
+
+@pytest.mark.usefixtures("passes")
+def test_threads_share_one_rough_copy(monkeypatch):
+    made, rounded = [], CompiledNetwork._rounded
+
+    def slowly(self, typical):
+        time.sleep(0.1)
+        made.append(rounded(self, typical))
+        return made[-1]
+
+    monkeypatch.setattr(CompiledNetwork, "_rounded", slowly)
+    model = pw.load(stock_model("gpt2"), build_tokenizer(), backend="compiled")
+    with ThreadPoolExecutor(4) as pool:
+        texts = {*pool.map(lambda _: model.generate(PROMPT, "greedy", min_new_tokens=20)[0].text, range(4))}
+    assert (len(made), len(texts)) == (1, 1)

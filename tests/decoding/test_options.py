@@ -1,6 +1,7 @@
 """Specs, options and prompts: what they mean, and how bad ones are refused."""
 
 import dataclasses
+import inspect
 import subprocess
 import sys
 import textwrap
@@ -250,3 +251,9 @@ def test_an_installed_package_adds_names_through_an_entry_point(tmp_path):
     """
     output = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], cwd=tmp_path, text=True)
     assert output == "greedy:filters=hush False\n"
+
+
+def test_every_public_function_shows_its_signature():
+    functions = [value for name in pw.__all__ if inspect.isfunction(value := getattr(pw, name))]
+    assert pw.compare in functions
+    assert all(inspect.signature(function).parameters for function in functions)

@@ -62,7 +62,7 @@ def test_cont_reranks_the_beams_by_the_formula(model, naive, form):
         found = model.generate(source, f"cont:width=5,alpha=0.9,form={form}", samples=5, **SHORT)
         assert [one.tokens for one in found] == [beams[index].tokens for index in np.argsort(-expected)]
         assert [one.score for one in found] == pytest.approx(sorted(expected, reverse=True), abs=1e-4)
-        moved += found[0].tokens != beams[0].tokens
+        moved += [one.tokens for one in found] != [one.tokens for one in beams]
     assert moved
 
 

@@ -1,7 +1,5 @@
 """The `penwright` command. Each subcommand is a thin module, imported only when it runs."""
 
-import atexit
-import gc
 import io
 import os
 import re
@@ -13,6 +11,7 @@ from typing import NoReturn
 import cyclopts
 
 from penwright import __version__
+from penwright.cli.collector import collect_seldom
 from penwright.cli.terminal import tell
 from penwright.errors import PenwrightError
 
@@ -46,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """A user's mistake ends with one message and status 2."""
     status = 0
     if arguments is None:
-        _spare_the_collector()
+        collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A model may write any character, whatever the terminal's encoding can show.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -74,10 +73,3 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # Python would otherwise try to write the rest again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(status)
-
-
-def _spare_the_collector() -> None:
-    """torch and transformers bring a million lasting objects. Searching them for cycles takes a short run's quarter."""
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 1000)
-    atexit.register(gc.freeze)

@@ -2,9 +2,6 @@
 
 import contextlib
 import dataclasses
-import gc
-import importlib
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from penwright.cli.collector import importing_torch
 from penwright.errors import InputError, OptionError, PromptError
 
 if TYPE_CHECKING:
@@ -232,16 +230,3 @@ class LoadingArguments:
             from penwright.loading import load
 
             return load(name, **dataclasses.asdict(self))
-
-
-@contextlib.contextmanager
-def importing_torch() -> Iterator[None]:
-    """torch and transformers make a million objects that never die, and collecting among them is wasted."""
-    gc.disable()
-    try:
-        if "penwright.loading" not in sys.modules:
-            importlib.import_module("penwright.loading")
-            gc.freeze()
-        yield
-    finally:
-        gc.enable()

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from penwright.cli.arguments import InputArguments, LoadingArguments, importing_torch
+from penwright.cli.arguments import InputArguments, LoadingArguments
+from penwright.cli.collector import importing_torch
 from penwright.cli.help_text import reflowed
 from penwright.cli.terminal import show, show_json, tell
 from penwright.defaults import DEFAULT_MODEL

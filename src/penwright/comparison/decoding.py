@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from penwright.loading import AnyModel
 
 type ModelOrName = AnyModel | str | os.PathLike[str]
+type Loader = Callable[[str], AnyModel]
 type Progress = Callable[[Iterable[Generation], int, str], Iterable[Generation]]
 
 _TRACED = 3

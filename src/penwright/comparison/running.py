@@ -4,11 +4,11 @@ import dataclasses
 import gc
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from penwright.comparison import scoring
-from penwright.comparison.decoding import Decoding, ModelOrName, Progress
+from penwright.comparison.decoding import Decoding, Loader, ModelOrName, Progress
 from penwright.comparison.results import HUMAN, Comparison, System
 from penwright.comparison.settings import expand_settings, model_labels
 from penwright.comparison.verdict import decide
@@ -23,7 +23,6 @@ from penwright.prompts import prompts_of
 from penwright.records import Prompt
 
 if TYPE_CHECKING:
-    from penwright.loading import AnyModel
     from penwright.model import Model
 
 DEFAULT_STRATEGIES = ("greedy", "beam:width=4", "sample:top_p=0.95", "contrastive", "auto")
@@ -39,7 +38,7 @@ def compare(
     ids: Sequence[str | int] | None = None,
     metrics: Metrics = None,
     task: bool | None = None,
-    load: Callable[[str], AnyModel] | None = None,
+    load: Loader | None = None,
     progress: Progress = lambda results, total, name: results,
     **options: Unpack[GenerateKeywords],
 ) -> Comparison:

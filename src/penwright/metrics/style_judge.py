@@ -31,7 +31,7 @@ class StyleJudge:
         vectorizer = _vectorizer()
         from sklearn.linear_model import LogisticRegression
 
-        fitted = LogisticRegression(C=10, class_weight="balanced", max_iter=1000).fit(
+        fitted = LogisticRegression(alpha=0.1, class_weight="balanced", max_iter=1000).fit(
             vectorizer.fit_transform(texts), styles
         )
         weights = np.vstack([fitted.coef_.T, fitted.intercept_])

@@ -26,6 +26,7 @@ from penwright.engine.shared import Span
 
 _RUNNING = threading.Lock()
 """A pass takes all the threads, and not every threading layer of Numba can be entered twice."""
+_ROUNDING = threading.Lock()
 _STEP_OVERHEAD = 40 << 20
 """A step's work besides reading weights and keys takes about as long as reading this many bytes."""
 _WORTH_GUESSING = 0.65
@@ -114,19 +115,22 @@ class CompiledNetwork:
         shared = _STEP_OVERHEAD + slots * 2 * FLOAT * math.prod(self._decoder.pool_shapes["own"])
         if rounded + shared > _WORTH_GUESSING * (exact + shared):
             return None
-        if self._rough is None:
-            self._missed += 1
-            if self._missed + left < _WORTH_ROUNDING:
-                return None
-            rough, matrices = copy.copy(self), functools.cache(self._weights.rounded)
-            rough._decoder = dataclasses.replace(self._decoder, program=self._decoder.program.on(matrices))
-            rough._head = self._head.on(matrices)
-            # A few huge dimensions of the state cause most of the head's error, so theirs is put right.
-            largest = np.argsort(-np.abs(typical).max(axis=0))[:_EXACT_DIMENSIONS]
-            units = (largest[:, None] == np.arange(typical.shape[1])).astype(np.float32)
-            rough._correction = (largest, torch.from_numpy(self.head(units) - rough.head(units)))
-            self._rough = rough
+        with _ROUNDING:
+            if self._rough is None:
+                self._missed += 1
+                if self._missed + left >= _WORTH_ROUNDING:
+                    self._rough = self._rounded(typical)
         return self._rough
+
+    def _rounded(self, typical: Floats) -> CompiledNetwork:
+        rough, matrices = copy.copy(self), functools.cache(self._weights.rounded)
+        rough._decoder = dataclasses.replace(self._decoder, program=self._decoder.program.on(matrices))
+        rough._head = self._head.on(matrices)
+        # A few huge dimensions of the state cause most of the head's error, so theirs is put right.
+        largest = np.argsort(-np.abs(typical).max(axis=0))[:_EXACT_DIMENSIONS]
+        units = (largest[:, None] == np.arange(typical.shape[1])).astype(np.float32)
+        rough._correction = (largest, torch.from_numpy(self.head(units) - rough.head(units)))
+        return rough
 
     @functools.cached_property
     def _step_bytes(self) -> tuple[int, int]:
