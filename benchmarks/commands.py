@@ -92,7 +92,7 @@ def all_commands(options, folder):
     yield Command(
         "`evaluate`, BLEU and chrF",
         *("", 1000, "texts"),
-        lambda n: ["evaluate", lines(n), "--reference", lines(n, change=str.lower), "--metric=bleu", "--metric=chrf"],
+        lambda n: ["evaluate", lines(n), "--references", lines(n, change=str.lower), "--metric=bleu", "--metric=chrf"],
         "sacreBLEU",
         lambda n: ["-m", "sacrebleu", lines(n, change=str.lower), "-i", lines(n), "-m", "bleu", "chrf", "--confidence"],
     )

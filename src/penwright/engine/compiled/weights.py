@@ -14,8 +14,10 @@ from penwright.engine.compiled.tables import SCALE_GROUP, Storage
 
 _ALIGNMENT = 128
 _BLOCK_BYTES = 128 << 20
-_PACK_ELEMENTS = 1 << 18
-"""Weights are packed a few at a time, so that the temporaries stay in the cache and off the peak memory."""
+_ROUND_ELEMENTS = 1 << 18
+"""Weights are rounded a few at a time, so that the temporaries stay in the cache and off the peak memory."""
+_COPY_ELEMENTS = 1 << 23
+"""A plain copy takes many huge pages at a time, so that the threads share the wait for fresh ones."""
 _DTYPES = {
     Storage.BFLOAT16: torch.bfloat16,
     Storage.FLOAT16: torch.float16,
@@ -103,7 +105,7 @@ class Weights:
         groups = -(-depth // SCALE_GROUP)
         packed = self._allocate(_DTYPES[storage], panels, depth, PANEL)
         scales = self._allocate(torch.float32, panels, groups if storage is Storage.INT8 else 0, PANEL)
-        step = max(1, _PACK_ELEMENTS // (depth * PANEL))
+        step = max(1, (_ROUND_ELEMENTS if storage is Storage.INT8 else _COPY_ELEMENTS) // (depth * PANEL))
         for first in range(0, panels, step):
             part = values(some := slice(first, first + step))
             if storage is Storage.INT8:
@@ -130,7 +132,7 @@ class Weights:
 def _narrowest_exact(source: Tensor) -> Storage:
     """Many checkpoints hold 16-bit values. Keeping them so halves the bytes that a step reads, and loses nothing."""
     rows = source if source.is_contiguous() else source.t()
-    parts = rows.split(max(1, _PACK_ELEMENTS // rows.shape[1]))
+    parts = rows.split(max(1, _ROUND_ELEMENTS // rows.shape[1]))
     for storage in (Storage.BFLOAT16, Storage.FLOAT16):
         if all(torch.equal(part.to(_DTYPES[storage]).float(), part) for part in parts):
             return storage
