@@ -8,9 +8,9 @@ import pytest
 
 from penwright import Generation, InputError, Score
 from penwright.comparison import Comparison, System, Verdict
+from penwright.metrics.spelling import joint_signature
 from penwright.report import Point, Series, chart, comparison_chart, comparison_page, write_report
 from penwright.report.heat_maps import heat_map
-from penwright.report.numbers import joint_signature
 from penwright.report.repeats import split_repeats
 
 HOSTILE = '</p><script>alert(1)</script><img src="x" onerror="alert(2)">{{ 7 * 7 }}'

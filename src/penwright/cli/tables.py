@@ -9,8 +9,8 @@ from rich.text import Text
 
 from penwright.cli.terminal import printable
 from penwright.metrics import Difference
+from penwright.metrics.spelling import decimals, interval, joint_signature
 from penwright.records import Score
-from penwright.report.numbers import decimals, interval, joint_signature
 
 type Cells = Sequence[RenderableType]
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from penwright.comparison.results import Comparison, System, prompt_text
+from penwright.metrics.spelling import decimals, interval, joint_signature
 from penwright.records import Score
 from penwright.report.charts import COLOURS, INK, Point, Series, chart
-from penwright.report.numbers import decimals, interval, joint_signature
 from penwright.report.pages import page
 from penwright.report.repeats import split_repeats
 
