@@ -126,7 +126,8 @@ def _multiply(product: Any, frames: int, stride: int, rows: int, part: int, part
                 tile_rows = _share(len(block_rows), tile, tiles)
                 frame = frames + (block_rows.start + tile_rows.start) * stride
                 x, out = frame + product.x, frame + product.out + panel * _VECTOR
-                simd.tile(product.storage, len(tile_rows), x, stride, weights, scales, product.depth, out, stride, bias)
+                count, depth = len(tile_rows), product.depth
+                simd.tile(product.storage, count, x, stride, weights, scales, depth, out, stride, bias, tile, tiles)
 
 
 @_kernel
@@ -195,14 +196,14 @@ def _attend_tile(layer: Any, span: Any, key_head: int, members: range, frames: i
             store(queries + i * query_stride + first * FLOAT, PANEL, scaled)
     for first in range(0, extent, PANEL):
         page, out = keys + first * size * FLOAT, scores + first * FLOAT
-        simd.tile(Storage.FLOAT32, count, queries, query_stride, page, 0, size, out, score_stride, 0)
+        simd.tile(Storage.FLOAT32, count, queries, query_stride, page, 0, size, out, score_stride, 0, 0, 1)
     for i in range(count):
         row, head = divmod(members.start + i, group)
         distances = span.distances + row * span.distances_stride
         write(sums + i * FLOAT, _soften(layer, scores + i * score_stride, extent, distances, key_head * group + head))
     for first in range(0, size, PANEL):
         page, out = values + first * span.capacity * FLOAT, queries + first * FLOAT
-        simd.tile(Storage.FLOAT32, count, scores, score_stride, page, 0, extent, out, query_stride, 0)
+        simd.tile(Storage.FLOAT32, count, scores, score_stride, page, 0, extent, out, query_stride, 0, 0, 1)
     for i in range(count):
         row, head = divmod(members.start + i, group)
         out = frames + (span.row + row) * stride + layer.b + (key_head * group + head) * size * FLOAT

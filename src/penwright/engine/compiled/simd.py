@@ -209,21 +209,36 @@ def read_weight(builder: Any, storage: Any, weights: Any, index: Any) -> Any:
     return builder.load(result)
 
 
-@_primitive(types.void, *[types.int64] * 9, Vector)
+@_primitive(types.void, *[types.int64] * 9, Vector, types.int64, types.int64)
 def tile(builder: Any, storage: Any, rows: Any, *operands: Any) -> None:
     """`out[rows, PANEL] = x[rows, depth] @ weights[depth, PANEL] + bias`, for up to `TILE_ROWS` rows.
 
-    Arguments: storage, rows, x, x_stride, weights, scales, depth, out, out_stride, bias. Each sum runs in order of
-    depth whatever the number of rows, so a row's result never depends on the rows beside it.
+    Arguments: storage, rows, x, x_stride, weights, scales, depth, out, out_stride, bias, turn, turns. Each sum runs in
+    order of depth whatever the number of rows, so a row's result never depends on the rows beside it. This tile is
+    number `turn` of the `turns` that meet these weights.
     """
     for kind in _each_case(builder, storage, Storage):
         for count in _each_case(builder, rows, range(1, TILE_ROWS + 1)):
             _emit_tile(builder, kind, count, *operands)
 
 
+def _prefetching(builder: Any, width: int, depth: Any, turn: Any, turns: Any) -> tuple[Any, Any]:
+    """How far into a panel with rows of `width` bytes a tile's prefetches start, and how far they move for each row.
+
+    Were the first of several tiles to fetch the panel alone, memory would idle during the others. So each fetches its
+    share of the next panel. A wide tile has no registers to spare for that, and less often has company.
+    """
+    if _WIDE:
+        return _I64(_PREFETCH_BYTES), _I64(width)
+    pace = builder.udiv(builder.add(turns, _I64(width - 1)), turns)
+    share = builder.mul(depth, builder.add(_I64(width), builder.mul(turn, pace)))
+    return builder.select(builder.icmp_signed("==", turns, _I64(1)), _I64(_PREFETCH_BYTES), share), pace
+
+
 def _emit_tile(builder: Any, storage: Storage, rows: int, *operands: Any) -> None:
-    x, x_stride, weights, scales, depth, out, out_stride, bias = operands
+    x, x_stride, weights, scales, depth, out, out_stride, bias, turn, turns = operands
     element, element_bytes = _STORED[storage]
+    first_ahead, pace = _prefetching(builder, PANEL * element_bytes, depth, turn, turns)
 
     def row_at(base: Any, stride: Any, row: int, kind: Any) -> Any:
         return _pointer(builder, builder.add(base, builder.mul(stride, _I64(row))), kind)
@@ -236,7 +251,8 @@ def _emit_tile(builder: Any, storage: Storage, rows: int, *operands: Any) -> Non
             stored = builder.gep(_pointer(builder, weights, ir.VectorType(element, PANEL)), [index])
             # The hardware's own prefetcher falls behind once arithmetic fills the pipeline; this keeps memory busy.
             for offset in range(0, PANEL * element_bytes, _CACHE_LINE):
-                ahead = builder.gep(builder.bitcast(stored, cgutils.voidptr_t), [_I64(_PREFETCH_BYTES + offset)])
+                distance = builder.add(builder.add(first_ahead, builder.mul(index, pace)), _I64(offset))
+                ahead = builder.gep(_pointer(builder, weights, ir.IntType(8)), [distance])
                 _call(builder, "prefetch.p0", ir.VoidType(), ahead, _I32(0), _I32(3), _I32(1))
             column = _widen(builder, storage, builder.load(stored, align=element_bytes))
             for source, running in zip(inputs, sums, strict=True):
