@@ -13,7 +13,8 @@ from penwright.decoding.tree import Hypothesis, Tree
 from penwright.engine.frontier import Floats
 
 Share = Annotated[float, Field(gt=0, le=1)]
-_BLOCK = 512
+_FINE_BITS = 19
+"""Without these, a float32 tells sixteen steps to an octave."""
 
 
 @register
@@ -66,7 +67,7 @@ class Sample(Strategy):
         if self.top_k is not None and self.top_k < len(chances):
             chances *= logits >= logits[scores.top(logits, self.top_k)[-1]]
         if self.top_p is not None and self.top_p < 1:
-            chances *= chances >= _nucleus_floor(chances, self.top_p)
+            chances *= chances >= _cut(chances, chances, 1 - self.top_p, "right")
         if self.min_p:
             chances *= chances >= self.min_p
         if self.typical_p is not None and self.typical_p < 1:
@@ -79,19 +80,20 @@ class Sample(Strategy):
         return chances
 
 
-def _nucleus_floor(chances: Floats, mass: float) -> np.float32:
-    """Sorting values alone is vectorised, and far cheaper than ranking tokens."""
-    ascending = np.sort(chances)
-    return np.float32(ascending[_passing(ascending, 1 - mass, "right")])
+def _cut(keys: Floats, chances: Floats, share: float, side: Literal["left", "right"]) -> np.float32:
+    """The key at which the chances, summed in order of their keys, reach (left) or pass (right) a share of the whole.
 
-
-def _passing(chances: Floats, share: float, side: Literal["left", "right"]) -> int:
-    """Where the running sum passes this share of the whole. Summing in blocks spares most of the running sum."""
-    blocks = np.add.reduceat(chances, np.arange(0, len(chances), _BLOCK)).cumsum(dtype=np.float64)
-    goal = share * blocks[-1]
-    block = int(blocks[:-1].searchsorted(goal, side))
-    members = chances[block * _BLOCK : (block + 1) * _BLOCK][:-1].cumsum(dtype=np.float64)
-    return block * _BLOCK + int(members.searchsorted(goal - (blocks[block - 1] if block else 0), side))
+    Floats that are not negative are ordered as their bits are. So the leading bits make a histogram, and only the one
+    bin in which the share is reached needs sorting.
+    """
+    bins = (keys.view(np.int32) >> _FINE_BITS).astype(np.intp)
+    masses = np.bincount(bins, chances).cumsum()
+    goal = share * masses[-1]
+    last = masses[:-1].searchsorted(goal, side)
+    members = (bins == last).nonzero()[0]
+    order = members[keys[members].argsort()]
+    within = chances[order[:-1]].cumsum(dtype=np.float64).searchsorted(goal - (masses[last - 1] if last else 0), side)
+    return np.float32(keys[order[within]])
 
 
 def _surprisals(chances: Floats) -> tuple[Floats, float]:
@@ -104,10 +106,7 @@ def _surprisals(chances: Floats) -> tuple[Floats, float]:
 def _keep_typical(chances: Floats, mass: float) -> None:
     surprisals, entropy = _surprisals(chances)
     distances = np.abs(surprisals - entropy)
-    # Floats that are not negative sort as their bits do, so each chance rides along below its distance.
-    pairs = np.sort(distances.view(np.uint32).astype(np.uint64) << 32 | chances.view(np.uint32))
-    last = _passing(pairs.astype(np.uint32).view(np.float32), mass, "left")
-    chances *= distances.view(np.uint32) <= np.uint32(pairs[last] >> 32)
+    chances *= distances <= _cut(distances, chances, mass, "left")
 
 
 def _keep_probable(chances: Floats, probability: float) -> None:
