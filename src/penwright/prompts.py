@@ -5,6 +5,8 @@ import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from typing import Any, cast
 
 import jinja2
@@ -136,3 +138,8 @@ def checked_text(text: str, window: int) -> str:
 
 def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def shared_start(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many tokens or characters both begin with."""
+    return sum(takewhile(bool, map(eq, first, second, strict=False)))

@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from penwright.data.turns import join_chinese
+from penwright.prompts import shared_start
 
 _INCOMPLETE = "\ufffd"
 _LONGEST_ANCHOR = 16
@@ -52,7 +52,7 @@ class Detokenizer:
         for token in tokens:
             pending = (*text.pending, token)
             before, after = self.decode(text.anchor), self.decode(text.anchor + pending)
-            piece = after[len(commonprefix([before, after])) :]  # noqa: RUF071 - these are texts, not paths
+            piece = after[shared_start(before, after) :]
             if piece and not piece.endswith(_INCOMPLETE):
                 text = Text(text.settled + piece, pending)
             elif len(pending) > _LONGEST_ANCHOR and text.tail and piece[:-1].startswith(text.tail):

@@ -1,8 +1,6 @@
 """One pass of a language model over a corpus, which serves every metric that scores tokens."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
-from operator import eq
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +11,7 @@ from penwright.engine.language_judge import LanguageJudge, Loaded, Passage
 from penwright.metrics.corpus import Corpus
 from penwright.metrics.joins import with_spaces_restored
 from penwright.metrics.judged import language_judge, prompt_texts, tokenized
-from penwright.prompts import PromptEncoder
+from penwright.prompts import PromptEncoder, shared_start
 from penwright.records import Prompt
 
 
@@ -67,7 +65,7 @@ def _contexts_and_outputs(
         else:
             # They are tokenised together, as the judge met such text in training. A token across the join is scored.
             whole = tokens[prompt + output]
-            first = sum(takewhile(bool, map(eq, tokens[prompt], whole, strict=False)))
+            first = shared_start(tokens[prompt], whole)
             yield opening + whole[:first], whole[first:]
 
 
