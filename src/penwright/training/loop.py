@@ -61,7 +61,7 @@ class Loop:
         """
         self._resume()
         state, self._origin = self.state, started - self.state.seconds
-        with reusing_memory(), stop_requests() as self._stop_requests:
+        with reusing_memory() as trim_memory, stop_requests() as self._stop_requests:
             if not state.step:
                 self._begin()
             next_save, is_save_due, stopping = self._tick()[0] + _SAVE_SECONDS, False, False
@@ -73,6 +73,7 @@ class Loop:
                     cost = self._save(on_save)
                     began, next_save = began + cost, state.seconds + max(_SAVE_SECONDS, 20 * cost)
                 self._update(row, began)
+                trim_memory()
                 self._follow_up(row)
                 now, stopping = self._tick()
                 every = self._settings.save_every
