@@ -55,14 +55,14 @@ def naive(run):
 @pytest.mark.parametrize("form", ["released", "paper"])
 def test_cont_reranks_the_beams_by_the_formula(model, naive, form):
     moved = 0
-    for source in SOURCES:
+    for source in (pair["source"] for pair in PAIRS):
         beams = model.generate(source, "beam:width=5", samples=5, **SHORT)
         scores, cosines = np.array([(one.score, naive(source, one.tokens[:-1])[0]) for one in beams]).T
         expected = 0.9 * cosines + 0.1 * (np.exp(scores) if form == "paper" else scores / np.abs(scores).sum())
         found = model.generate(source, f"cont:width=5,alpha=0.9,form={form}", samples=5, **SHORT)
         assert [one.tokens for one in found] == [beams[index].tokens for index in np.argsort(-expected)]
         assert [one.score for one in found] == pytest.approx(sorted(expected, reverse=True), abs=1e-4)
-        moved += [one.tokens for one in found] != [one.tokens for one in beams]
+        moved += found[0].tokens != beams[0].tokens
     assert moved
 
 
