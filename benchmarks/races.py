@@ -6,7 +6,6 @@ import functools
 import itertools
 import json
 import random
-import statistics
 import sys
 from typing import NamedTuple
 
@@ -94,11 +93,14 @@ class Track(contextlib.ExitStack):
             # Long enough for penwright to make its rough copy, which is paid for once.
             guesses = not number and work.prompts == 1 and method.spec.startswith(("greedy", "sample"))
             run(prompts=[request["prompts"][0][:8]], least=8, most=96 if guesses else 8)
-        turns = [[run(**request) for run in runs] for _ in range(self._options.turns)]
-        ours, *theirs = (
-            Outcome(statistics.median(one["seconds"] for one in own), own[-1]["tokens"], own[-1]["peak"])
-            for own in zip(*turns, strict=True)
-        )
+        answers = {}
+
+        def seconds(run):
+            answers[run] = run(**request)
+            return answers[run]["seconds"]
+
+        taken = harness.medians({run: functools.partial(seconds, run) for run in runs}, self._options.turns)
+        ours, *theirs = (Outcome(taken[run], answers[run]["tokens"], answers[run]["peak"]) for run in runs)
         return ours, min(theirs)
 
     def _worker(self, name, work):

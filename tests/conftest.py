@@ -5,7 +5,7 @@ import json
 import pytest
 
 import penwright as pw
-import penwright.engine.hub
+import penwright.engine.hub  # Its bound on the Hub's timeout also serves the tests that call transformers.
 from penwright.cli import main
 
 

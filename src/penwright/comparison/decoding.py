@@ -31,7 +31,7 @@ class Decoding:
     prompts: Sequence[Prompt]
     settings: Sequence[Setting]
     options: GenerateKeywords
-    load: Callable[[str], AnyModel] | None
+    load: Loader | None
     progress: Progress
     must_infill: bool
     taken: set[str] = field(default_factory=set)
